@@ -1,0 +1,3 @@
+from vlops.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The command line: it parses and prints, and the library does the rest."""

@@ -1,0 +1,1 @@
+"""Records, images, text, settings and errors."""

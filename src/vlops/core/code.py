@@ -1,0 +1,48 @@
+"""Which of vlops's own code can change which results.
+
+A stage's cache key covers only its own parts, so that an upgrade does not retrain everything.
+"""
+
+import ast
+from functools import cache
+from pathlib import Path
+
+from vlops.core.files import digest_of
+
+PACKAGE = Path(__file__).parents[1]
+
+PARTS = {
+    "preprocessing": ("core/images.py", "core/preprocessing.py"),
+    "contracts": ("data/contracts.py",),
+    "features": ("modeling/backbones.py", "training/features.py"),
+    "training": ("modeling/*.py", "training/*.py", "tasks/*.py"),
+    "export": ("export/*.py",),
+    "evaluation": ("evaluation/scores.py",),
+    # All that a bundle needs in order to answer. It carries a copy.
+    "serving": (
+        "__init__.py",
+        "core/__init__.py",
+        "core/errors.py",
+        "core/files.py",
+        "core/images.py",
+        "core/preprocessing.py",
+        "core/records.py",
+        "core/settings.py",
+        "serving/__init__.py",
+        "serving/bundle.py",
+        "serving/graphs.py",
+        "serving/runtime.py",
+        "tasks/*.py",
+    ),
+}
+
+
+def code_files(*parts: str) -> list[Path]:
+    patterns = (pattern for part in parts for pattern in PARTS[part])
+    return sorted({file for pattern in patterns for file in PACKAGE.glob(pattern)})
+
+
+@cache
+def code_digest(*parts: str) -> str:
+    """A digest of the parts' code that comments and layout do not change."""
+    return digest_of([ast.unparse(ast.parse(file.read_bytes())) for file in code_files(*parts)])

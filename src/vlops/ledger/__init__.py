@@ -1,0 +1,1 @@
+"""The append-only record of datasets, versions, gates and releases."""

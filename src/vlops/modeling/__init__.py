@@ -1,0 +1,1 @@
+"""The blocks that models are made of, and the wirings that join them."""

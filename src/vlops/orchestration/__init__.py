@@ -1,0 +1,1 @@
+"""The stages, and running them by DVC or Kubeflow."""

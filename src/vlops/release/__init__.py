@@ -1,0 +1,1 @@
+"""Gating, promoting and rolling back versions."""

@@ -1,0 +1,69 @@
+"""The bundle: a folder with all that serving needs, sealed by the digests in its manifest."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from vlops.core.errors import RefusedError, VlopsError
+from vlops.core.files import file_digest, file_digests, read_json
+from vlops.core.settings import Settings
+
+FORMAT = 1
+MANIFEST = "bundle.json"
+TOKENIZER = "tokenizer.json"
+GOLDEN_IMAGE = "golden.png"
+# Holds `vlops/`, cut down to the modules that answer requests.
+RUNTIME = "runtime"
+
+
+class Golden(Settings):
+    """A request about the golden image, and the result that it gave at export."""
+
+    task: str
+    text: str
+    result: dict[str, Any]
+
+
+class Manifest(Settings):
+    format: int = FORMAT
+    tasks: list[str]
+    labels: dict[str, list[str]]
+    image_size: int
+    max_tokens: int
+    # The versions of the libraries that the golden results were made with.
+    libraries: dict[str, str] = {}
+    golden: list[Golden] = []
+    files: dict[str, str] = {}
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        values = read_json(folder / MANIFEST)
+        if values["format"] > FORMAT:
+            raise VlopsError(f"The bundle in {folder} is from a newer vlops. Upgrade vlops.")
+        return cls.parse(values, folder / MANIFEST)
+
+    def seal(self, folder: Path) -> None:
+        """Write the manifest, with the digest of every other file in the folder."""
+        sealed = self.model_copy(update={"files": _contents(folder)})
+        (folder / MANIFEST).write_text(sealed.model_dump_json(indent=2), "utf-8")
+
+
+def bundle_digest(folder: Path) -> str:
+    return file_digest(folder / MANIFEST)
+
+
+def verify_bundle(folder: Path, digest: str) -> None:
+    """Read every byte, and refuse a folder that is not exactly the bundle with this digest."""
+    if not (folder / MANIFEST).is_file() or bundle_digest(folder) != digest:
+        changed = [MANIFEST]
+    else:
+        differences = Manifest.read(folder).files.items() ^ _contents(folder).items()
+        changed = sorted({name for name, _ in differences})
+    if changed:
+        raise RefusedError(
+            f"The bundle in {folder} has been altered: {', '.join(changed)}. "
+            "Delete the folder to have it fetched again."
+        )
+
+
+def _contents(folder: Path) -> dict[str, str]:
+    return {name: digest for name, digest in file_digests(folder).items() if name != MANIFEST}

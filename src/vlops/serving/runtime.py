@@ -1,0 +1,128 @@
+"""Answering requests from a bundle: the same code behind `vlops predict` and inside Triton."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vlops.core.errors import RefusedError, UsageError, VlopsError, unknown
+from vlops.core.preprocessing import to_pixels, to_tokens
+from vlops.serving.bundle import GOLDEN_IMAGE, Manifest, bundle_digest
+from vlops.serving.graphs import Device, Graphs
+from vlops.tasks import TASKS
+from vlops.tasks.base import Query, Result, Task
+
+MAX_IMAGES = 64
+MAX_TEXTS = 256
+MAX_PAIRS = 1024
+MAX_TEXT_CHARACTERS = 10_000
+GOLDEN_TOLERANCE = 5e-3
+
+
+@dataclass(frozen=True)
+class Request:
+    # May be left out when the bundle has one task.
+    task: str | None = None
+    images: Sequence[bytes] = ()
+    texts: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class _Accepted:
+    task: Task
+    pixels: list[NDArray[np.uint8]]
+    texts: Sequence[str]
+
+
+class Runtime:
+    def __init__(self, folder: Path, device: Device = "auto") -> None:
+        self.folder = folder
+        self.manifest = Manifest.read(folder)
+        self.digest = bundle_digest(folder)
+        self.graphs = Graphs(folder, self.manifest, device)
+
+    def answer(self, requests: Sequence[Request]) -> list[Result | VlopsError]:
+        """Answer requests as one batch. A bad request gets an error and harms no other."""
+        outcomes: dict[int, Result | VlopsError] = {}
+        accepted: dict[int, _Accepted] = {}
+        for row, request in enumerate(requests):
+            try:
+                accepted[row] = self._accept(request)
+            except VlopsError as error:
+                outcomes[row] = error
+        for task in {request.task for request in accepted.values()}:
+            batch = {row: request for row, request in accepted.items() if request.task is task}
+            outcomes.update(zip(batch, self._run(task, list(batch.values())), strict=True))
+        return [outcomes[row] for row in range(len(requests))]
+
+    def replay_golden(self) -> None:
+        """Refuse to go on if this machine does not give the results that export gave."""
+        image = (self.folder / GOLDEN_IMAGE).read_bytes()
+        for golden in self.manifest.golden:
+            [result] = self.answer([Request(golden.task, [image], [golden.text])])
+            if not _close(result, golden.result):
+                raise RefusedError(
+                    f"The bundle's golden {golden.task} request gives another result here than at "
+                    f"export, which used {self.manifest.libraries}. Install those versions."
+                )
+
+    def _accept(self, request: Request) -> _Accepted:
+        task = self._task(request.task)
+        images, texts = len(request.images), len(request.texts)
+        if not task.accepts(images, texts):
+            raise UsageError(
+                f"{task.name} takes {task.takes}, but got {images} images and {texts} texts."
+            )
+        if images > MAX_IMAGES or texts > MAX_TEXTS or images * texts > MAX_PAIRS:
+            raise RefusedError(
+                f"A request may hold {MAX_IMAGES} images, {MAX_TEXTS} texts and {MAX_PAIRS} "
+                "pairs of the two. Split this one."
+            )
+        for number, text in enumerate(request.texts, 1):
+            if not text.strip() or len(text) > MAX_TEXT_CHARACTERS:
+                raise RefusedError(f"Text {number} needs 1 to {MAX_TEXT_CHARACTERS} characters.")
+        pixels = []
+        for number, data in enumerate(request.images, 1):
+            try:
+                pixels.append(to_pixels(data, self.manifest.image_size))
+            except RefusedError as error:
+                raise RefusedError(f"Image {number}: {error}") from None
+        return _Accepted(task, pixels, request.texts)
+
+    def _task(self, name: str | None) -> Task:
+        tasks = self.manifest.tasks
+        if name is None and len(tasks) > 1:
+            raise UsageError(f"This model has several tasks. Name one: {', '.join(tasks)}.")
+        if name is not None and name not in tasks:
+            raise unknown("task", name, tasks)
+        return TASKS[name or tasks[0]]
+
+    def _run(self, task: Task, requests: Sequence[_Accepted]) -> list[Result]:
+        images = iter(self.graphs.encode_pixels([one for r in requests for one in r.pixels]))
+        texts = iter(self.graphs.encode_texts([one for r in requests for one in r.texts]))
+        queries = [
+            Query(list(islice(images, len(r.pixels))), list(islice(texts, len(r.texts))))
+            for r in requests
+        ]
+        results = task.answer(self.graphs, queries)
+        for request, result in zip(requests, results, strict=True):
+            if any(text.overflowing for text in to_tokens(self.graphs.tokenizer, request.texts)):
+                result["truncated"] = True
+        return results
+
+
+def _close(got: Any, expected: Any) -> bool:
+    """Whether two results have the same shape and numbers. Labels that tie may swap places."""
+    if isinstance(expected, dict):
+        return isinstance(got, dict) and all(_close(got.get(k), v) for k, v in expected.items())
+    if isinstance(expected, list):
+        return (
+            isinstance(got, list) and len(got) == len(expected) and all(map(_close, got, expected))
+        )
+    if isinstance(expected, float):
+        return isinstance(got, float) and abs(got - expected) <= GOLDEN_TOLERANCE
+    return type(got) is type(expected)

@@ -1,0 +1,1 @@
+"""Feature extraction and the one training loop."""
