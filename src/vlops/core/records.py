@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,3 +17,5 @@ class Record:
     answers: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     split: Split | None = None
+    # Records that name the same group, such as the views of one product, share a split.
+    group: str | None = None

@@ -1,0 +1,91 @@
+"""Datasets: immutable, numbered sets of records.
+
+`datasets/NAME/N.json` describes a version, and DVC holds the Parquet file that it names.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from vlops.core.errors import UsageError, VlopsError, unknown
+from vlops.core.files import read_json
+from vlops.core.project import Project
+from vlops.core.records import Record, Split
+from vlops.core.settings import split_ref
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Dataset:
+    project: Project
+    name: str
+    number: int
+    # Covers the records, and through them the bytes of their images.
+    digest: str
+    file: str
+    # The version that this one added to, unless it was the first or replaced it.
+    parent: int | None
+    # Records and images, in all and by split.
+    counts: dict[str, Any]
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}@{self.number}"
+
+    def records(self, split: Split | None = None) -> list[Record]:
+        """The records, in the order of their ids."""
+        return [record for record in self._records if split in (None, record.split)]
+
+    def images(self, split: Split | None = None) -> set[str]:
+        return {image for record in self.records(split) for image in record.images}
+
+    def stream(self) -> Iterator[Record]:
+        """The records one at a time, without keeping them."""
+        from vlops.data import storage, tracking  # Slow to import, and opening must be quick.
+
+        path = dataset_folder(self.project, self.name) / self.file
+        tracking.fetch(self.project, [path])
+        return storage.read_records(path)
+
+    @cached_property
+    def _records(self) -> list[Record]:
+        return list(self.stream())
+
+
+def open_dataset(project: Project, ref: str) -> Dataset:
+    """The version `photos@3`, or the newest for `photos`."""
+    name, number = split_ref(ref)
+    if name not in (names := dataset_names(project)):
+        raise UsageError(
+            f"{unknown('dataset', name, names)} To add it: `vlops data add {name} FILE`."
+        )
+    numbers = version_numbers(project, name)
+    number = numbers[-1] if number is None else number
+    if number not in numbers:
+        raise UsageError(f"There is no {ref}. The newest is {name}@{numbers[-1]}.")
+    manifest = read_json(dataset_folder(project, name) / f"{number}.json")
+    if manifest.pop("format") > FORMAT:
+        raise VlopsError(f"{name}@{number} was stored by a newer vlops. Upgrade vlops.")
+    return Dataset(project, name, number, **manifest)
+
+
+def dataset_names(project: Project) -> list[str]:
+    folders = (project.root / "datasets").glob("[a-z0-9]*")
+    return sorted(folder.name for folder in folders if version_numbers(project, folder.name))
+
+
+def versions(project: Project, name: str) -> list[Dataset]:
+    """Every version of a dataset, oldest first."""
+    return [open_dataset(project, f"{name}@{n}") for n in version_numbers(project, name)]
+
+
+def version_numbers(project: Project, name: str) -> list[int]:
+    manifests = dataset_folder(project, name).glob("*.json")
+    return sorted(int(path.stem) for path in manifests if path.stem.isdecimal())
+
+
+def dataset_folder(project: Project, name: str) -> Path:
+    return project.root / "datasets" / name

@@ -1,0 +1,139 @@
+"""The project's images, each stored once whatever datasets use it.
+
+`datasets/_images/` holds shards: `NAME.tar` has the files as they came, and `NAME.parquet` their
+facts and offsets. Datasets name images by digest alone, so a shard can be rewritten without one
+of its images and nothing else changes.
+"""
+
+import hashlib
+import io
+import tarfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from vlops.core.errors import VlopsError
+from vlops.core.files import digest_of
+from vlops.core.project import Project
+from vlops.data import copies, tracking
+from vlops.data.facts import SCHEMA, THUMBNAIL, Facts, measure
+
+SHARD_BYTES = 256 * 2**20
+SHARD_IMAGES = 20_000
+INDEX = SCHEMA.append(pa.field("offset", pa.int64()))
+
+
+class ImageStore:
+    """A view of the shards that exist when it is made. With no project, it is empty."""
+
+    def __init__(self, project: Project | None) -> None:
+        self._project = project
+        pointers = sorted(shard_folder(project).glob("*.parquet.dvc")) if project else []
+        self._indexes = [pointer.with_suffix("") for pointer in pointers]
+        self._lock = threading.Lock()
+
+    def read(self, sha256: str) -> bytes:
+        """An image's file. Threads may call this at once."""
+        with self._lock:
+            if sha256 not in self._places:
+                raise VlopsError(f"The project stores no image with the digest {sha256}.")
+            number, offset, size = self._places[sha256]
+            shard = self._indexes[number].with_suffix(".tar")
+            self._fetch([shard])
+        with shard.open("rb", buffering=0) as file:
+            file.seek(offset)
+            data = file.read(size)
+        if hashlib.sha256(data).hexdigest() != sha256:
+            raise VlopsError(
+                f"{shard} is damaged. Restore it with `dvc pull --force {tracking.pointer(shard)}`."
+            )
+        return data
+
+    @cached_property
+    def facts(self) -> pa.Table:
+        """A row for each image: its facts but for the thumbnail, its `shard` and its `offset`."""
+        self._fetch(self._indexes)
+        columns = [name for name in INDEX.names if name != "thumbnail"]
+        tables = [pq.ParquetFile(index).read(columns) for index in self._indexes]
+        shards = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+        joined = pa.concat_tables([INDEX.empty_table().select(columns), *tables])
+        return joined.append_column("shard", pa.array(shards))
+
+    def facts_of(self, images: Iterable[str]) -> pa.Table:
+        return self.facts.filter(pc.is_in(self.facts["sha256"], pa.array(images, pa.string())))
+
+    def thumbnails(self, images: Sequence[str]) -> NDArray[np.uint8]:
+        """A row of pixels for each image. Only the shards that hold them are opened."""
+        found: dict[str, bytes] = {}
+        wanted = pa.array(images, pa.string())
+        for number in self.facts_of(images)["shard"].unique().to_pylist():
+            index = pq.ParquetFile(self._indexes[number]).read(["sha256", "thumbnail"])
+            index = index.filter(pc.is_in(index["sha256"], wanted))
+            found.update(zip(*index.to_pydict().values(), strict=True))
+        return stack_thumbnails(found[image] for image in images)
+
+    def copies_of(self, data: bytes) -> list[str]:
+        """The digests of the stored images that are this file or show the same picture."""
+        sought = measure(data)
+        distances = np.bitwise_count(copies.hashes(self.facts) ^ np.uint64(sought.phash % 2**64))
+        near = self.facts["sha256"].filter(distances <= copies.MAX_BITS).to_pylist()
+        alike = copies.look_alike(self.thumbnails(near), stack_thumbnails([sought.thumbnail]))
+        return sorted({image for image, same in zip(near, alike, strict=True) if same})
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[int, int, int]]:
+        digests, *place = self.facts.select(["sha256", "shard", "offset", "file_size"]).columns
+        places = zip(*(column.to_pylist() for column in place), strict=True)
+        return dict(zip(digests.to_pylist(), places, strict=True))
+
+    def _fetch(self, files: Sequence[Path]) -> None:
+        if self._project:
+            tracking.fetch(self._project, files)
+
+
+def shard_folder(project: Project) -> Path:
+    return project.root / "datasets" / "_images"
+
+
+def stack_thumbnails(thumbnails: Iterable[bytes]) -> NDArray[np.uint8]:
+    return np.frombuffer(b"".join(thumbnails), np.uint8).reshape(-1, THUMBNAIL * THUMBNAIL * 3)
+
+
+def facts_table(images: Sequence[Facts], columns: Sequence[str] = Facts._fields) -> pa.Table:
+    fields = [SCHEMA.field(name) for name in columns]
+    arrays = [pa.array([getattr(facts, f.name) for facts in images], f.type) for f in fields]
+    return pa.table(arrays, pa.schema(fields))
+
+
+def write_shards(folder: Path, images: Sequence[Facts], read: Callable[[str], bytes]) -> list[Path]:
+    """Write images to new shards. Each archive comes before its index in the files returned."""
+    files = []
+    for batch in _batches(images):
+        archive = folder / f"shard-{digest_of([facts.sha256 for facts in batch])[:16]}.tar"
+        offsets = []
+        with tarfile.open(archive, "w", format=tarfile.USTAR_FORMAT) as tar:
+            for facts in batch:
+                member = tarfile.TarInfo(facts.sha256)
+                member.size = facts.file_size
+                offsets.append(tar.offset + tarfile.BLOCKSIZE)
+                tar.addfile(member, io.BytesIO(read(facts.sha256)))
+        index = facts_table(batch).append_column("offset", pa.array(offsets, pa.int64()))
+        pq.write_table(index, archive.with_suffix(".parquet"), use_dictionary=False)
+        files += [archive, archive.with_suffix(".parquet")]
+    return files
+
+
+def _batches(images: Sequence[Facts]) -> Iterator[Sequence[Facts]]:
+    start = size = 0
+    for end, facts in enumerate(images, 1):
+        size += facts.file_size
+        if size >= SHARD_BYTES or end - start == SHARD_IMAGES or end == len(images):
+            yield images[start:end]
+            start, size = end, 0
