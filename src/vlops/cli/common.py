@@ -29,7 +29,7 @@ def show(as_json: bool, result: Any, *for_people: RenderableType) -> None:
         console.print(part, soft_wrap=isinstance(part, str))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> Table:
     result = Table(box=None, pad_edge=False)
     for title in header:
         result.add_column(title, overflow="fold")

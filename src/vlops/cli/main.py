@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 
 from vlops import __version__
-from vlops.cli import audit, data, models, pipeline, release
+from vlops.cli import audit, data, demo, models, pipeline, release
 from vlops.core.errors import VlopsError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (pipeline, data, models, release, audit):
+for module in (demo, pipeline, data, models, release, audit):
     app.add_typer(module.commands)
 
 

@@ -61,17 +61,22 @@ class Store:
         return sorted(name for name in names if not name.startswith(PARTIAL_PREFIX))
 
     def upload(self, key: str) -> None:
-        """Copy the key to the remote, and confirm that every file arrived at its full size."""
-        path = self.folder / key
-        files = [path] if path.is_file() else [file for file in path.rglob("*") if file.is_file()]
-        for file in files:
-            remote, address = self.remote(file.relative_to(self.folder).as_posix())
-            remote.makedirs(str(PurePosixPath(address).parent), exist_ok=True)
-            remote.put_file(str(file), address)
-            if remote.size(address) != file.stat().st_size:
-                raise VlopsError(f"{address} did not reach the DVC remote whole. Try again.")
+        """Copy the key to the remote, and confirm that it arrived."""
         remote, address = self.remote(key)
+        for target, file in _files(self.folder / key, address).items():
+            remote.makedirs(str(PurePosixPath(target).parent), exist_ok=True)
+            remote.put_file(str(file), target)
         remote.pipe_file(address + UPLOADED, b"")
+        if not self.is_uploaded(key, self.folder / key):
+            raise VlopsError(f"{address} did not reach the DVC remote whole. Try again.")
+
+    def is_uploaded(self, key: str, content: Path) -> bool:
+        """Whether the remote really holds each file of `content` under the key, at full size."""
+        remote, address = self.remote(key)
+        return remote.exists(address + UPLOADED) and all(
+            remote.exists(target) and remote.size(target) == file.stat().st_size
+            for target, file in _files(content, address).items()
+        )
 
     def remove(self, key: str) -> None:
         """Erase the key, and any keys below it, here and on the remote."""
@@ -107,3 +112,11 @@ class Store:
         # DVC's own local file system implements only a part of fsspec.
         is_folder = remote.fs.protocol == "local"
         return fsspec.filesystem("file") if is_folder else remote.fs.fs, remote.path
+
+
+def _files(path: Path, address: str) -> dict[str, Path]:
+    """Each file at or below `path`, by its address on the remote."""
+    if path.is_file():
+        return {address: path}
+    files = (file for file in path.rglob("*") if file.is_file())
+    return {f"{address}/{file.relative_to(path).as_posix()}": file for file in files}

@@ -42,6 +42,11 @@ class Entry:
         return digest_of(asdict(self))
 
 
+def ledger_url(project: Project) -> str:
+    """The database at $VLOPS_LEDGER, or else the project's own SQLite file."""
+    return os.environ.get("VLOPS_LEDGER") or f"sqlite:///{project.state / 'ledger.db'}"
+
+
 class Ledger:
     """For one thread at a time. Processes and threads with a Ledger each may share a database."""
 
@@ -54,9 +59,8 @@ class Ledger:
 
     @classmethod
     def of(cls, project: Project) -> Self:
-        """The database at $VLOPS_LEDGER, or else the project's own SQLite file."""
         project.state.mkdir(exist_ok=True)
-        return cls(os.environ.get("VLOPS_LEDGER") or f"sqlite:///{project.state / 'ledger.db'}")
+        return cls(ledger_url(project))
 
     @property
     def id(self) -> str:
@@ -72,8 +76,8 @@ class Ledger:
             query = query.where(ENTRIES.c.subject == subject)
         with self._connection() as connection:
             return [
-                Entry(*row[:5], json.loads(row.body), row.previous)
-                for row in connection.execute(query)
+                Entry(r.number, r.time, r.actor, r.kind, r.subject, json.loads(r.body), r.previous)
+                for r in connection.execute(query)
             ]
 
     def append(self, kind: str, subject: str, body: dict[str, Any]) -> Entry:

@@ -35,6 +35,10 @@ class Version:
         return f"{self.model}@{self.number}"
 
     @property
+    def trained_on(self) -> list[str]:
+        return sorted(self.datasets["pretrain"] | self.datasets["finetune"])
+
+    @property
     def bundle_key(self) -> str:
         """Where the store keeps the bundle."""
         return f"bundles/{self.bundle}"

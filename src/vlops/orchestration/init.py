@@ -1,13 +1,9 @@
 """Making a new project."""
 
-import io
 import re
 import shutil
 import subprocess
-from contextlib import redirect_stdout
 from pathlib import Path
-
-from dvc.repo import Repo
 
 from vlops.core.errors import UsageError, unknown
 from vlops.core.project import TEMPLATE, Project
@@ -23,6 +19,7 @@ DVC_CONFIG = """\
 """
 IGNORED = {
     ".gitignore": ("/.vlops/", "/runs/", "__pycache__/"),
+    ".dvc/.gitignore": ("/config.local", "/tmp", "/cache"),
     ".dvcignore": ("/.vlops/", "__pycache__/", ".partial-*"),
 }
 
@@ -46,8 +43,7 @@ def init_project(folder: Path | str, recipe: str = "albef", name: str | None = N
     ignored = subprocess.run(["git", "check-ignore", "-q", "."], cwd=root, capture_output=True)
     if ignored.returncode != 1:
         subprocess.run(["git", "init", "-q"], cwd=root, capture_output=True, check=True)
-    with redirect_stdout(io.StringIO()):
-        Repo.init(str(root), subdir=not (root / ".git").exists()).close()
+    (root / ".dvc").mkdir()
     (root / ".dvc" / "config").write_text(DVC_CONFIG)
     for file, patterns in IGNORED.items():
         with (root / file).open("a") as ignore_file:

@@ -60,6 +60,8 @@ EncodeImages = Callable[[Sequence[str]], list[Encoded]]
 
 class Task(ABC):
     name: ClassVar[str]
+    # The objective whose predictions answer requests.
+    head: ClassVar[str]
     # What a request holds, in words.
     takes: ClassVar[str]
     # The metrics that a gate judges by default. For every metric, higher is better.

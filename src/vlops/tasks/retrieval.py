@@ -25,6 +25,7 @@ CUTOFFS = (1, 5, 10)
 
 class Retrieval(Task):
     name = "retrieval"
+    head = "matching"
     takes = "images, texts or both"
     headline_metrics = ("image_to_text_r1", "text_to_image_r1")
 
@@ -37,7 +38,7 @@ class Retrieval(Task):
     def answer(self, model: Model, queries: Sequence[Query]) -> list[Result]:
         pairs = [pair for query in queries for pair in product(query.images, query.texts)]
         # The logistic function, in a form that cannot overflow.
-        matches = iter((0.5 + 0.5 * np.tanh(model.fuse("matching", pairs) / 2)).tolist())
+        matches = iter((0.5 + 0.5 * np.tanh(model.fuse(self.head, pairs) / 2)).tolist())
         return [
             {
                 "image_embeddings": [image.embedding.tolist() for image in query.images],
@@ -88,10 +89,10 @@ def rerank(
     """Match logits of texts by image and of images by text: -inf for all but the shortlist."""
     similarity = np.stack([i.embedding for i in images]) @ np.stack([t.embedding for t in texts]).T
     for_images, for_texts = _shortlist(similarity), _shortlist(similarity.T).T
-    rows, columns = np.nonzero(for_images | for_texts)
+    chosen = for_images | for_texts
     logits = np.full_like(similarity, -np.inf)
-    pairs = [(images[row], texts[column]) for row, column in zip(rows, columns, strict=True)]
-    logits[rows, columns] = model.fuse("matching", pairs)
+    pairs = [(images[row], texts[column]) for row, column in np.argwhere(chosen).tolist()]
+    logits[chosen] = model.fuse(Retrieval.head, pairs)
     return np.where(for_images, logits, -np.inf), np.where(for_texts, logits, -np.inf).T
 
 

@@ -33,6 +33,7 @@ CONTRACTIONS = {
 
 class Vqa(Task):
     name = "vqa"
+    head = "answering"
     takes = "one image and one or more questions"
     headline_metrics = ("accuracy",)
 
@@ -48,7 +49,7 @@ class Vqa(Task):
 
     def answer(self, model: Model, queries: Sequence[Query]) -> list[Result]:
         pairs = [(query.images[0], text) for query in queries for text in query.texts]
-        rows = iter(model.fuse("answering", pairs))
+        rows = iter(model.fuse(self.head, pairs))
         labels = model.labels[self.name]
         return [{"answers": [_decode(next(rows), labels) for _ in q.texts]} for q in queries]
 
@@ -66,7 +67,7 @@ class Vqa(Task):
                 for (row, _), question in zip(asked, questions, strict=True)
                 for shift in (0, 1)
             ]
-            choices = model.fuse("answering", pairs).argmax(axis=1).reshape(-1, 2)
+            choices = model.fuse(self.head, pairs).argmax(axis=1).reshape(-1, 2)
             for (_, record), chosen in zip(asked, choices, strict=True):
                 targets = self.targets(record)
                 credits = (targets.get(labels[label], 0.0) for label in chosen)

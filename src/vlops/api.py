@@ -1,0 +1,37 @@
+"""The Python API: what the commands do, as functions. Importing it does not load torch."""
+
+from vlops.audit.lineage import lineage
+from vlops.core.errors import InconclusiveError, RefusedError, UsageError, VlopsError
+from vlops.core.project import Project
+from vlops.data.datasets import open_dataset
+from vlops.data.importing import add_dataset
+from vlops.evaluation.versions import evaluate_version
+from vlops.monitoring.status import read_status
+from vlops.orchestration.init import init_project
+from vlops.orchestration.prediction import predict, predict_file
+from vlops.orchestration.runs import preview, run
+from vlops.release.embedded import running_triton
+from vlops.release.gate import run_gate
+from vlops.release.promotion import promote, rollback
+
+__all__ = [
+    "InconclusiveError",
+    "Project",
+    "RefusedError",
+    "UsageError",
+    "VlopsError",
+    "add_dataset",
+    "evaluate_version",
+    "init_project",
+    "lineage",
+    "open_dataset",
+    "predict",
+    "predict_file",
+    "preview",
+    "promote",
+    "read_status",
+    "rollback",
+    "run",
+    "run_gate",
+    "running_triton",
+]

@@ -1,0 +1,64 @@
+"""Reading a BERT checkpoint into the shared blocks."""
+
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from vlops.core.errors import UsageError
+from vlops.modeling.backbones import load_transformers_model
+from vlops.modeling.embedders import TokenEmbedder
+from vlops.modeling.stack import Shape, Stack
+
+BLOCK_NAMES = {
+    "attention.layer.query": "attention.self.query",
+    "attention.layer.key": "attention.self.key",
+    "attention.layer.value": "attention.self.value",
+    "attention.layer.output": "attention.output.dense",
+    "attention.norm": "attention.output.LayerNorm",
+    "feed_forward.layer.0": "intermediate.dense",
+    "feed_forward.layer.2": "output.dense",
+    "feed_forward.norm": "output.LayerNorm",
+}
+
+
+class Bert:
+    def __init__(self, folder: Path, dropout: float) -> None:
+        self._model = load_transformers_model(folder)
+        config = self._model.config
+        if config.model_type != "bert" or config.hidden_act != "gelu":
+            raise UsageError(
+                f"The text backbone must be a BERT model, but {folder} is {config.model_type}."
+            )
+        self.layers: int = config.num_hidden_layers
+        self.shape = Shape(
+            config.hidden_size,
+            config.num_attention_heads,
+            config.intermediate_size,
+            dropout,
+            norm_first=False,
+            norm_epsilon=config.layer_norm_eps,
+        )
+
+    @torch.no_grad()
+    def embedder(self, max_tokens: int) -> TokenEmbedder:
+        source = self._model.embeddings
+        if max_tokens > (limit := source.position_embeddings.num_embeddings):
+            raise UsageError(f"text.max_tokens is {max_tokens}, but the backbone reads {limit}.")
+        embedder = TokenEmbedder(source.word_embeddings.num_embeddings, max_tokens, self.shape)
+        embedder.words.load_state_dict(source.word_embeddings.state_dict())
+        embedder.norm.load_state_dict(source.LayerNorm.state_dict())
+        # Text is always BERT's first segment, so that vector is folded into the positions.
+        segment = source.token_type_embeddings.weight[0]
+        embedder.positions.copy_(source.position_embeddings.weight[:max_tokens] + segment)
+        return embedder
+
+    def stack(self, layers: range, cross_attention: bool = False) -> Stack:
+        if layers.stop > self.layers:
+            raise UsageError(f"text.layers is {layers.stop}, but the backbone has {self.layers}.")
+        stack = Stack(self.shape, len(layers), cross_attention)
+        for block, number in zip(stack.blocks, layers, strict=True):
+            source: nn.Module = self._model.encoder.layer[number]
+            for ours, theirs in BLOCK_NAMES.items():
+                block.get_submodule(ours).load_state_dict(source.get_submodule(theirs).state_dict())
+        return stack

@@ -1,0 +1,72 @@
+"""Running the stages of dvc.yaml on this machine, with DVC."""
+
+import logging
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+import psutil
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
+from dvc.stage.exceptions import StageCmdFailedError
+
+from vlops.core.errors import RefusedError, UsageError, VlopsError
+from vlops.core.project import Project
+
+ERRORS = {error.exit_code: error for error in (UsageError, RefusedError)}
+
+
+@contextmanager
+def dvc_repo(project: Project) -> Iterator[Repo]:
+    """The project as DVC sees it. DVC's errors become ours, and its chatter is kept off stdout."""
+    logging.getLogger("dvc").setLevel(logging.ERROR)
+    try:
+        with redirect_stdout(sys.stderr), Repo(str(project.root)) as repo:
+            yield repo
+    except DvcException as error:
+        cause = error.__cause__
+        if isinstance(cause, StageCmdFailedError):
+            kind = ERRORS.get(int(str(cause).split()[-1]), VlopsError)
+            raise kind(f"The pipeline stopped: {error}. The reason is above.") from None
+        raise VlopsError(f"DVC: {error}" + (f": {cause}" if cause else "")) from None
+
+
+def stage_graph(project: Project) -> dict[str, list[str]]:
+    """Each stage, as STAGE@MODEL, and the stages whose outputs it reads. Parents come first."""
+    from networkx import lexicographical_topological_sort
+
+    with dvc_repo(project) as repo:
+        graph = repo.index.graph
+        ordered = lexicographical_topological_sort(graph.reverse(), key=lambda s: s.addressing)
+        return {
+            stage.name: sorted(parent.name for parent in graph.successors(stage) if parent.cmd)
+            for stage in ordered
+            if stage.cmd
+        }
+
+
+def dvc_targets(project: Project, stages: Sequence[str]) -> list[str]:
+    return [f"{project.root / 'dvc.yaml'}:{stage}" for stage in stages]
+
+
+def reproduce(project: Project, stages: Sequence[str], **options: Any) -> None:
+    """`dvc repro`. Results that DVC's run cache holds are restored, not computed again."""
+    # dvc.yaml calls `vlops`, which must be this one even if its environment is not activated.
+    scripts = sysconfig.get_path("scripts")
+    if not os.environ["PATH"].startswith(scripts + os.pathsep):
+        os.environ["PATH"] = scripts + os.pathsep + os.environ["PATH"]
+    # glibc would hand each large tensor back to the system, and fault it in again at every step.
+    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**30))
+    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
+    others = set(psutil.Process().children())
+    try:
+        with dvc_repo(project) as repo:
+            repo.reproduce(dvc_targets(project, stages), **options)
+    finally:
+        # DVC would leave its stage running when this process is told to stop.
+        for stage in set(psutil.Process().children()) - others:
+            stage.terminate()
+            stage.wait()

@@ -1,0 +1,161 @@
+"""A plan holds all that decides one stage's result, with every name resolved to content.
+
+Each stage depends on its own plan file, so DVC reruns exactly the stages whose plans changed.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from vlops.core.code import code_digest
+from vlops.core.errors import UsageError, unknown
+from vlops.core.files import file_digests
+from vlops.core.pretrained import revision_of
+from vlops.core.project import Project
+from vlops.core.recipes import Phase, Recipe, resolve_recipe
+from vlops.data.datasets import dataset_names, open_dataset
+from vlops.tasks import TASKS
+
+Plan = dict[str, Any]
+
+
+def stage_folder(project: Project, model: str, stage: str) -> Path:
+    return project.root / "runs" / model / stage
+
+
+def make_plans(project: Project, model: str, settings: Any) -> dict[str, Plan]:
+    """Each stage's plan. Whatever is wrong in the settings is found here, before any long work."""
+    recipe = resolve_recipe(project, model, settings)
+    _check_tasks(recipe)
+    phases = {
+        "pretrain": _resolve_phases(project, model, "pretrain", recipe.pretrain, list(TASKS)),
+        "finetune": _resolve_phases(project, model, "finetune", recipe.finetune, recipe.tasks),
+    }
+    datasets = {
+        stage: _digests(project, [ref for phase in some for ref in phase["data"]])
+        for stage, some in phases.items()
+    }
+    trained_on = [*phases["pretrain"], *phases["finetune"]]
+    scored_on = recipe.evaluate.data or (trained_on[-1]["data"] if trained_on else None)
+    datasets["evaluate"] = _digests(project, _named(project, model, "evaluate", scored_on))
+    parent = _parent(project, recipe.parent)
+
+    vision, text = recipe.vision, recipe.text
+    backbones = filter(None, (vision.pretrained and vision.backbone, text.backbone))
+    description: dict[str, Any] = {
+        "architecture": recipe.architecture.model_dump(),
+        "revisions": {name: revision_of(str(name), project.root) for name in backbones},
+    }
+    training = {
+        stage: {
+            **description,
+            "seed": recipe.seed,
+            "phases": phases[stage],
+            "datasets": datasets[stage],
+            "code": code_digest("preprocessing", "training"),
+        }
+        for stage in phases
+    }
+    return {
+        "validate": {
+            "datasets": {ref: one for some in datasets.values() for ref, one in some.items()},
+            "trained_on": list(datasets["pretrain"] | datasets["finetune"]),
+            "scored_on": {"data": list(datasets["evaluate"]), "split": recipe.evaluate.split},
+            "contracts": file_digests(project.root / "data_contracts"),
+            "code": code_digest("contracts"),
+        },
+        "extract": {
+            "vision": vision.model_dump(),
+            "revision": description["revisions"].get(vision.backbone),
+            "uses": {stage: _uses(some) for stage, some in phases.items()},
+            "datasets": datasets["pretrain"] | datasets["finetune"],
+            "code": code_digest("preprocessing", "features"),
+        },
+        "pretrain": training["pretrain"] | {"from": parent},
+        "finetune": training["finetune"],
+        "export": {"tasks": recipe.tasks, "code": code_digest("export", "serving")},
+        "evaluate": {
+            "datasets": datasets["evaluate"],
+            "split": recipe.evaluate.split,
+            "code": code_digest("serving", "evaluation"),
+        },
+        "register": {
+            "settings": settings,
+            "recipe": recipe.model_dump(by_alias=True),
+            "parent": parent and parent["version"],
+            "datasets": datasets,
+        },
+    }
+
+
+def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each setting that differs between two plans: its dotted path, and both values."""
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
+    elif old != new:
+        yield path, old, new
+
+
+def _check_tasks(recipe: Recipe) -> None:
+    draws = [draw for phase in (*recipe.pretrain, *recipe.finetune) for draw in phase.mix.values()]
+    for task in (*recipe.tasks, *(draw.task for draw in draws)):
+        if task not in TASKS:
+            raise unknown("task", task, TASKS)
+    for draw in draws:
+        if "answering" in draw.objectives and TASKS[draw.task].head != "answering":
+            raise UsageError(f"The answering objective needs answers, which {draw.task} lacks.")
+
+
+def _resolve_phases(
+    project: Project, model: str, stage: str, phases: Sequence[Phase], tasks: Sequence[str]
+) -> list[dict[str, Any]]:
+    resolved = []
+    for phase in phases:
+        mix = {name: draw for name, draw in phase.mix.items() if draw.weight and draw.task in tasks}
+        if phase.steps and mix and (names := _named(project, model, stage, phase.data)):
+            data = list(_digests(project, names))
+            resolved.append(phase.model_copy(update={"data": data, "mix": mix}).model_dump())
+    return resolved
+
+
+def _named(project: Project, model: str, stage: str, data: list[str] | None) -> list[str]:
+    """The datasets that the settings name, or else the project's only one."""
+    if data is not None:
+        return data
+    names = dataset_names(project)
+    if not names:
+        raise UsageError("The project has no data yet. Add some with `vlops data add NAME FILE`.")
+    if len(names) > 1:
+        raise UsageError(
+            f"The project has several datasets ({', '.join(names)}). Say which {model} should "
+            f"{stage} on: `vlops run --model {model} --set {stage}.data={names[0]}`."
+        )
+    return names
+
+
+def _digests(project: Project, refs: Sequence[str]) -> dict[str, str]:
+    datasets = [open_dataset(project, ref) for ref in refs]
+    return {dataset.ref: dataset.digest for dataset in datasets}
+
+
+def _uses(phases: Sequence[dict[str, Any]]) -> list[dict[str, list[str]]]:
+    return [
+        {"data": phase["data"], "tasks": sorted({draw["task"] for draw in phase["mix"].values()})}
+        for phase in phases
+    ]
+
+
+def _parent(project: Project, ref: str | None) -> dict[str, str] | None:
+    if ref is None:
+        return None
+    from vlops.ledger.chain import Ledger  # Slow to import, and most models have no parent.
+    from vlops.ledger.versions import find_version
+
+    if "@" not in ref:
+        # Each run makes a newer version, so "the newest" would never be done.
+        raise UsageError(f"`from` needs a version's number, as in {ref}@1.")
+    version = find_version(Ledger.of(project), ref)
+    return {"version": version.ref, "checkpoint": version.checkpoint_key}

@@ -1,0 +1,194 @@
+"""The stages of dvc.yaml, a function each. Each imports only what it needs, to start quickly."""
+
+import logging
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from vlops.core.errors import RefusedError, unknown
+from vlops.core.files import atomic, digest_of, file_digests, read_json, write_json
+from vlops.core.project import Project
+from vlops.core.recipes import Phase, Vision, read_models
+from vlops.data.datasets import open_dataset
+from vlops.orchestration.plans import Plan, make_plans, stage_folder
+from vlops.orchestration.provenance import circumstances
+
+log = logging.getLogger(__name__)
+
+PROVENANCE = "provenance.json"
+# What a stage wants its provenance to say about its result.
+Facts = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    project: Project
+    model: str
+    plan: Plan
+    # Where to write. It becomes the stage's folder only if the stage succeeds.
+    output: Path
+
+    def folder_of(self, stage: str) -> Path:
+        return stage_folder(self.project, self.model, stage)
+
+
+def run_stage(project: Project, stage: str, model: str) -> None:
+    if stage not in ("plan", *STAGES):
+        raise unknown("stage", stage, ["plan", *STAGES])
+    started = datetime.now(UTC)
+    with atomic(stage_folder(project, model, stage)) as output:
+        output.mkdir()
+        if stage == "plan":
+            for name, plan in make_plans(project, model, read_models(project)[model]).items():
+                write_json(output / f"{name}.json", plan)
+            return
+        plan = read_json(stage_folder(project, model, "plan") / f"{stage}.json")
+        facts = STAGES[stage](Job(project, model, plan, output))
+        write_json(output / PROVENANCE, {"plan": plan, **facts, **circumstances(project, started)})
+
+
+def validate(job: Job) -> Facts:
+    from vlops.data.contracts import validate_dataset
+    from vlops.evaluation.versions import refuse_overlap
+
+    store, results = job.project.store, {}
+    for ref, digest in job.plan["datasets"].items():
+        key = f"reports/{digest}/{digest_of(job.plan['contracts'])[:16]}.html"
+        (store.folder / key).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            results[ref] = validate_dataset(
+                job.project, open_dataset(job.project, ref), store.folder / key
+            )
+        finally:
+            # A failed contract is when the report is needed most, and a pod's disk does not last.
+            if (store.folder / key).exists():
+                store.upload(key)
+                log.info("The report on %s is at %s", ref, store.remote(key)[1])
+    scored_on = job.plan["scored_on"]
+    held_out = [open_dataset(job.project, ref) for ref in scored_on["data"]]
+    refuse_overlap(job.project, held_out, scored_on["split"], job.plan["trained_on"], job.model)
+    write_json(job.output / "results.json", results)
+    return {"contracts": results}
+
+
+def extract(job: Job) -> Facts:
+    from vlops.training.features import Encoder, extract_features
+    from vlops.training.stage import images_needed
+
+    encoder = Encoder(job.project, Vision(**job.plan["vision"]), job.plan["revision"])
+    counts = {}
+    for stage, uses in job.plan["uses"].items():
+        images = {one for use in uses for one in images_needed(job.project, **use)}
+        extract_features(encoder, images)
+        manifest = {"encoder": encoder.key, "images": digest_of(sorted(images))}
+        write_json(job.output / f"{stage}.json", manifest)
+        counts[stage] = len(images)
+    return {"encoder": encoder.key, "images": counts}
+
+
+def pretrain(job: Job) -> Facts:
+    parent = job.plan["from"]
+    return _train(job, "Pretraining", parent and job.project.store.fetch(parent["checkpoint"]))
+
+
+def finetune(job: Job) -> Facts:
+    from vlops.modeling.model import WEIGHTS
+
+    pretrained = job.folder_of("pretrain") / "checkpoint"
+    facts = _train(job, "Fine-tuning", pretrained if (pretrained / WEIGHTS).exists() else None)
+    if not (job.output / "checkpoint" / WEIGHTS).exists() or (job.plan["phases"] and not facts):
+        raise RefusedError(
+            f"{job.model} has nothing to learn from: the train split of its data has no labels "
+            "for its tasks. `vlops data show NAME` says what a dataset holds."
+        )
+    return facts
+
+
+def export(job: Job) -> Facts:
+    from vlops.export.bundle import export_bundle
+
+    checkpoint = job.folder_of("finetune") / "checkpoint"
+    export_bundle(checkpoint, job.project.root, job.plan["tasks"], job.output / "bundle")
+    return {}
+
+
+def evaluate(job: Job) -> Facts:
+    import pyarrow.parquet as pq
+
+    from vlops.evaluation.scores import score_bundle, summarize
+
+    datasets = [open_dataset(job.project, ref) for ref in job.plan["datasets"]]
+    bundle = job.folder_of("export") / "bundle"
+    scores = score_bundle(job.project, bundle, datasets, job.plan["split"])
+    pq.write_table(scores, job.output / "scores.parquet")
+    summary = summarize(scores)
+    metrics = {task: {m: row["value"] for m, row in rows.items()} for task, rows in summary.items()}
+    write_json(job.output / "metrics.json", metrics)
+    return {"scores": summary}
+
+
+def register(job: Job) -> Facts:
+    from vlops.orchestration.registration import register_version
+
+    earlier = [stage for stage in STAGES if stage != "register"]
+    provenance = {stage: read_json(job.folder_of(stage) / PROVENANCE) for stage in earlier}
+    version = register_version(
+        job.project,
+        job.model,
+        bundle=job.folder_of("export") / "bundle",
+        checkpoint=job.folder_of("finetune") / "checkpoint",
+        parent=job.plan["parent"],
+        datasets=job.plan["datasets"],
+        scores=read_json(job.folder_of("evaluate") / "metrics.json"),
+        provenance=provenance | {"register": {"plan": job.plan}},
+    )
+    return {"version": version.ref}
+
+
+def _train(job: Job, title: str, start: Path | None) -> Facts:
+    """Write a checkpoint, which is `start` again if there is nothing to train on."""
+    import torch
+
+    from vlops.modeling.model import Description
+    from vlops.training.device import best_device
+    from vlops.training.stage import train
+
+    plan, checkpoint = job.plan, job.output / "checkpoint"
+    run = digest_of([job.model, plan, start and file_digests(start)])
+    trained = train(
+        job.project,
+        Description(architecture=plan["architecture"], revisions=plan["revisions"]),
+        [Phase(**phase) for phase in plan["phases"]],
+        start=start,
+        seed=plan["seed"],
+        run=run,
+        title=title,
+    )
+    if trained is None:
+        log.info("%s has nothing to do for %s", title, job.model)
+        shutil.copytree(start, checkpoint) if start else checkpoint.mkdir()
+        write_json(job.output / "metrics.json", {"steps": 0})
+        write_json(job.output / "curve.json", [{"step": 0, "loss": None}])
+        return {}
+    trained.model.save(checkpoint)
+    last = trained.curve[-1]
+    metrics = {"steps": last["step"], "loss": last["loss"], "validation": trained.validation_losses}
+    write_json(job.output / "metrics.json", metrics)
+    write_json(job.output / "curve.json", trained.curve)
+    job.project.store.remove(f"resume/{run}")
+    return {
+        "tasks": trained.model.description.tasks,
+        "metrics": metrics,
+        "curve": trained.curve[:: 1 + len(trained.curve) // 100],
+        "device": best_device().type,
+        "threads": torch.get_num_threads(),
+    }
+
+
+STAGES: dict[str, Callable[[Job], Facts]] = {
+    stage.__name__: stage
+    for stage in (validate, extract, pretrain, finetune, export, evaluate, register)
+}

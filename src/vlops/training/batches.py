@@ -1,0 +1,86 @@
+"""From records to batches, in an order that depends only on the seed and the step."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from vlops.core.preprocessing import pad, to_tokens
+from vlops.core.recipes import Draw, Phase
+from vlops.core.records import Record
+from vlops.modeling.model import Model
+from vlops.modeling.objectives import Batch
+from vlops.tasks.base import Task
+from vlops.training.features import Features
+
+
+class Examples:
+    """The records that have labels for one task."""
+
+    def __init__(self, task: Task, records: Sequence[Record], model: Model, features: Features):
+        self._task, self._features, self._tokenizer = task, features, model.tokenizer
+        self._records = task.select(records)
+        labels = model.description.labels.get(task.name, [])
+        self._columns = {label: column for column, label in enumerate(labels)}
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def batch(self, rows: Sequence[int] | NDArray) -> Batch:
+        records = [self._records[row] for row in rows]
+        tokens = to_tokens(self._tokenizer, self._task.texts(records))
+        ids, mask = pad([np.array(text.ids) for text in tokens])
+        words, _ = pad([np.logical_not(text.special_tokens_mask) for text in tokens])
+        images, image_index = np.unique([r.images[0] for r in records], return_inverse=True)
+
+        texts, text_index = np.unique(ids, axis=0, return_inverse=True)
+        written_for = np.zeros((len(texts), len(images)), bool)
+        written_for[text_index, image_index] = True
+
+        targets = np.zeros((len(records), len(self._columns)), np.float32)
+        for row, record in enumerate(records):
+            for label, credit in self._task.targets(record).items():
+                if label in self._columns:
+                    targets[row, self._columns[label]] = credit
+
+        features = self._features.read(images)
+        arrays = (features, image_index, ids, mask, words, written_for[text_index], targets)
+        return Batch(*map(torch.from_numpy, arrays))
+
+
+class Mixer:
+    """Weighted draws from a phase's mix. Nothing in it needs saving for a run to resume."""
+
+    def __init__(self, phase: Phase, examples: Mapping[str, Examples], seed: int) -> None:
+        self._examples, self._batch_size, self._seed = examples, phase.batch_size, seed
+        self.draws: list[Draw] = list(phase.mix.values())
+        tasks = {draw.task for draw in self.draws}
+        epoch = sum(math.ceil(len(examples[task]) / phase.batch_size) for task in tasks)
+        self.steps = min(phase.steps, math.ceil(phase.max_epochs * epoch))
+
+    def batches(self, start: int) -> Iterator[tuple[Draw, Batch]]:
+        """What to train on at each step from `start` on."""
+        weights = np.array([draw.weight for draw in self.draws])
+        owed = np.zeros(len(weights))
+        taken: Counter[str] = Counter()
+        for step in range(self.steps):
+            # The draw that is furthest behind its share goes next, so even a short run has all.
+            owed += weights / weights.sum()
+            draw = self.draws[choice := int(owed.argmax())]
+            owed[choice] -= 1
+            if step >= start:
+                examples = self._examples[draw.task]
+                epoch, turn = divmod(taken[draw.task], math.ceil(len(examples) / self._batch_size))
+                rows = shuffled_batches(len(examples), self._batch_size, self._seed, epoch)[turn]
+                yield draw, examples.batch(rows)
+            taken[draw.task] += 1
+
+
+@lru_cache(maxsize=16)
+def shuffled_batches(count: int, size: int, *seeds: int) -> list[NDArray[np.int64]]:
+    """Every row once, in batches of at most `size` that differ by at most one row."""
+    return np.array_split(np.random.default_rng(seeds).permutation(count), math.ceil(count / size))
