@@ -1,0 +1,34 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import pairwise
+
+import pytest
+
+from vlops.core.errors import VlopsError
+from vlops.ledger.chain import Ledger
+from vlops.ledger.versions import add_version, find_version
+
+FACTS = {"checkpoint": "c", "parent": None, "datasets": {}, "scores": {}, "provenance": {}}
+
+
+def test_writers_at_once_keep_one_chain_and_one_number_a_bundle(project):
+    def register(number):
+        return add_version(Ledger.of(project), "shop", f"bundle-{number % 6}", **FACTS)
+
+    with ThreadPoolExecutor(4) as pool:
+        versions = list(pool.map(register, range(12)))
+    assert sorted(version.number for version in versions[:6]) == [1, 2, 3, 4, 5, 6]
+    assert versions[:6] == versions[6:]
+    entries = Ledger.of(project).entries()
+    assert len(entries) == 7
+    assert all(later.previous == earlier.digest for earlier, later in pairwise(entries))
+    assert find_version(Ledger.of(project), "shop").number == 6
+
+
+def test_a_ledger_from_a_newer_release_is_refused(project):
+    Ledger.of(project)
+    with closing(sqlite3.connect(project.state / "ledger.db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '999'")
+    with pytest.raises(VlopsError, match="newer vlops"):
+        Ledger.of(project)

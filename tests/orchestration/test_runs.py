@@ -1,0 +1,114 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from ruamel.yaml import YAML
+from support import vlops, vlops_json
+
+from vlops import api
+from vlops.core.files import read_json, write_json
+from vlops.data.scenes import write_scenes
+
+
+def ran(result):
+    return [stage.split("@")[0] for stage, outcome in result.stages.items() if outcome == "ran"]
+
+
+def stale(project, **options):
+    return [stage.split("@")[0] for stage, why in api.preview(project, **options).items() if why]
+
+
+def test_a_second_run_recomputes_nothing(trained):
+    result = api.run(trained)
+    assert (ran(result), result.versions[0].ref) == (["register"], "shop@1")
+
+
+def test_a_finetuning_setting_reruns_only_what_depends_on_it(trained):
+    change, affected = (
+        ["finetune.learning_rate=1e-4"],
+        ["finetune", "export", "evaluate", "register"],
+    )
+    assert stale(trained, changes=change) == affected
+    assert stale(trained) == ["register"]
+    result = api.run(trained, changes=change)
+    assert (ran(result), result.versions[0].ref) == (affected, "shop@2")
+    assert "# The models" in (trained.root / "params.yaml").read_text()
+
+
+def test_one_changed_caption_makes_training_stale(trained):
+    labels = trained.root / "scenes/labels.jsonl"
+    labels.write_text(labels.read_text().replace('"a ', '"one ', 1))
+    api.add_dataset(trained, "photos", labels, replace=True)
+    assert "pretrain" in stale(trained, changes=["pretrain.data=photos"])
+    assert "pretrain" not in stale(trained, changes=["pretrain.data=photos@1"])
+
+
+def test_changed_code_makes_only_its_stages_stale(trained, monkeypatch):
+    from vlops.orchestration import plans
+
+    digest = plans.code_digest
+    monkeypatch.setattr(plans, "code_digest", lambda *p: "new" if "export" in p else digest(*p))
+    assert stale(trained) == ["export", "evaluate", "register"]
+
+
+def test_a_second_model_starts_from_the_first(trained):
+    settings = ["recipe=albef", "size=tiny", "from=shop@1", "tasks=[vqa]", "pretrain.phases=[]"]
+    [version] = api.run(trained, model="child", changes=[*settings, "finetune.steps=2"]).versions
+    assert (version.ref, list(version.scores)) == ("child@1", ["vqa"])
+    assert api.lineage(trained, "child")["parent"]["version"] == "shop@1"
+    assert stale(trained) == ["register", "register"]
+
+
+def test_an_unknown_setting_is_refused_and_not_saved(trained):
+    before = (trained.root / "params.yaml").read_text()
+    error = vlops("-C", trained.root, "run", "--set", "finetune.stpes=3", expect=2).stderr
+    assert "Did you mean 'steps'" in error
+    assert (trained.root / "params.yaml").read_text() == before
+
+
+def test_a_failed_contract_stops_the_pipeline_and_keeps_its_report(trained):
+    contract = read_json(trained.root / "data_contracts/images.json")
+    rule = {"type": "expect_table_row_count_to_be_between", "kwargs": {"min_value": 10**6}}
+    write_json(trained.root / "data_contracts/images.json", contract | {"expectations": [rule]})
+    error = vlops("-C", trained.root, "run", expect=3).stderr
+    assert "validate@shop" in error
+    [address] = [
+        line.split()[-1] for line in error.splitlines() if line.startswith("The report on")
+    ]
+    assert trained.store.remote("")[0].size(address) > 0
+    assert not list(trained.root.glob("runs/**/.partial-*"))
+    assert list(vlops_json("-C", trained.root, "models")["versions"]) == ["shop@1"]
+
+
+def test_a_remote_refuses_another_ledger(trained):
+    (trained.state / "ledger.db").unlink()
+    with pytest.raises(api.RefusedError, match="register@shop"):
+        api.run(trained)
+
+
+def test_metrics_and_curves_reach_dvc(trained):
+    def dvc(*args):
+        command = [sys.executable, "-m", "dvc", *args, "--json"]
+        return subprocess.run(command, cwd=trained.root, capture_output=True, text=True).stdout
+
+    assert '"accuracy"' in dvc("metrics", "show")
+    assert "runs/shop/finetune/curve.json" in json.loads(dvc("plots", "show"))["data"]
+
+
+def test_the_pipeline_has_a_task_for_each_stage_and_no_cache(trained, tmp_path):
+    vlops("-C", trained.root, "pipeline", "compile", "-o", tmp_path / "ir.yaml", "--image", "x:1")
+    ir = next(YAML().load_all(tmp_path / "ir.yaml"))
+    tasks = {task["taskInfo"]["name"]: task for task in ir["root"]["dag"]["tasks"].values()}
+    stages = YAML().load(trained.root / "dvc.yaml")["stages"]
+    assert {f"{stage}@shop" for stage in stages} <= set(tasks)
+    assert not any(task.get("cachingOptions") for task in tasks.values())
+
+
+def test_the_ir_runs_to_the_same_bundle_and_nothing_reruns_after(trained_once, project):
+    shutil.copy(trained_once.root / "params.yaml", project.root)
+    api.add_dataset(project, "photos", write_scenes(project.root / "scenes", 320))
+    [version] = api.run(project, on="kfp-local").versions
+    assert version.bundle == api.lineage(trained_once, "shop@1")["bundle"]
+    assert ran(api.run(project)) == ["register"]
