@@ -4,8 +4,7 @@ tasks: [retrieval, vqa]
 
 pretrain:
   mix:
-    align: {task: retrieval, weight: 9, objectives: {contrastive: 1, matching: 1}}
-    fill: {task: retrieval, weight: 1, objectives: {masked_language: 1}}
+    captions: {task: retrieval, objectives: {contrastive: 1, matching: 1, masked_language: 1}}
 
 finetune:
   mix:
@@ -20,32 +19,33 @@ sizes:
     fusion_layers: 2
     embedding_width: 64
     dropout: 0
-    pretrain: {steps: 300, batch_size: 64, learning_rate: 2e-3}
+    pretrain: {steps: 150, batch_size: 64, learning_rate: 2e-3}
     finetune:
-      steps: 900
+      steps: 500
       batch_size: 64
       learning_rate: 2e-3
       mix: {vqa: {weight: 4}}
 
   small:
     vision: {backbone: facebook/dinov2-small, grid: 8}
-    text: {backbone: sentence-transformers/all-MiniLM-L6-v2, layers: 6, frozen_layers: 3}
+    text: {backbone: sentence-transformers/all-MiniLM-L6-v2, layers: 6, frozen_layers: 6}
     fusion_layers: 1
     word_width: 128
     feature_dropout: 0.2
-    pretrain: {steps: 600, max_epochs: 20, batch_size: 128, learning_rate: 2e-3, pretrained_rate: 0.1}
-    finetune: {steps: 300, max_epochs: 20, batch_size: 128, learning_rate: 5e-4, pretrained_rate: 0.1}
+    pretrain:
+      steps: 1100
+      max_epochs: 20
+      batch_size: 128
+      learning_rate: 1.5e-3
+      weight_decay: 0.05
+      mix:
+        # The towers need more steps than the fusion stack, and theirs are cheap.
+        towers: {task: retrieval, weight: 15, objectives: {contrastive: 1}}
+    finetune: {steps: 200, max_epochs: 20, batch_size: 128, learning_rate: 3e-4}
 
   base:
     vision: {backbone: google/vit-base-patch16-224, frozen: false, image_size: 256}
     text: {backbone: google-bert/bert-base-uncased, layers: 6}
     fusion_layers: 6
-    pretrain:
-      steps: 300000
-      max_epochs: 30
-      batch_size: 512
-      learning_rate: 1e-4
-      mix:
-        align: {objectives: {masked_language: 1}}
-        fill: {weight: 0}
+    pretrain: {steps: 300000, max_epochs: 30, batch_size: 512, learning_rate: 1e-4}
     finetune: {steps: 50000, max_epochs: 10, batch_size: 256, learning_rate: 2e-5}

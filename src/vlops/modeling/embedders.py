@@ -25,11 +25,12 @@ class TokenEmbedder(nn.Module):
 class GridEmbedder(nn.Module):
     def __init__(self, tokens: int, feature_width: int, shape: Shape, dropout: float) -> None:
         super().__init__()
-        self.project = nn.Sequential(
-            nn.LayerNorm(feature_width), nn.Dropout(dropout), nn.Linear(feature_width, shape.width)
-        )
-        # About a third of the size of a projected feature, so that place counts from the start.
-        self.positions = nn.Parameter(0.2 * torch.randn(tokens, shape.width))
+        self.norm = nn.LayerNorm(feature_width)
+        self.project = nn.Linear(feature_width, shape.width)
+        # A channel is dropped in all of an image's cells, or its neighbours would give it away.
+        self.dropout = nn.Dropout1d(dropout)
+        self.positions = nn.Parameter(INITIAL_STD * torch.randn(tokens, shape.width))
 
     def forward(self, features: Tensor) -> Stream:
-        return Stream(self.project(features.float()) + self.positions)
+        kept = self.dropout(self.norm(features.float()).transpose(1, 2)).transpose(1, 2)
+        return Stream(self.project(kept) + self.positions)

@@ -59,8 +59,8 @@ class Towers(nn.Module):
             self.text_embedder = TokenEmbedder(vocabulary, text.max_tokens, shape)
             self.text_stack = Stack(shape, text.layers)
         if text.frozen_layers:
-            self.text_embedder.requires_grad_(False)
-            self.text_stack.blocks[: text.frozen_layers].requires_grad_(False)
+            _freeze(self.text_embedder)
+            _freeze(self.text_stack.blocks[: text.frozen_layers])
 
         self._pretrained: list[nn.Module] = [self.text_embedder, self.text_stack] if bert else []
         if architecture.vision.pretrained:
@@ -108,3 +108,10 @@ class Towers(nn.Module):
     def fuse(self, texts: Stream, images: Stream, image_index: Tensor) -> Stream:
         """Each text's states once it has read the image that `image_index` pairs it with."""
         return self.fusion(texts, Memory(images, image_index))
+
+
+def _freeze(module: nn.Module) -> None:
+    module.requires_grad_(False)
+    for part in module.modules():
+        if isinstance(part, nn.Dropout):
+            part.p = 0

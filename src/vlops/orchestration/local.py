@@ -5,7 +5,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout
 from typing import Any
 
 import psutil
@@ -24,7 +24,7 @@ def dvc_repo(project: Project) -> Iterator[Repo]:
     """The project as DVC sees it. DVC's errors become ours, and its chatter is kept off stdout."""
     logging.getLogger("dvc").setLevel(logging.ERROR)
     try:
-        with redirect_stdout(sys.stderr), Repo(str(project.root)) as repo:
+        with chdir(project.root), redirect_stdout(sys.stderr), Repo() as repo:
             yield repo
     except DvcException as error:
         cause = error.__cause__
@@ -48,10 +48,6 @@ def stage_graph(project: Project) -> dict[str, list[str]]:
         }
 
 
-def dvc_targets(project: Project, stages: Sequence[str]) -> list[str]:
-    return [f"{project.root / 'dvc.yaml'}:{stage}" for stage in stages]
-
-
 def reproduce(project: Project, stages: Sequence[str], **options: Any) -> None:
     """`dvc repro`. Results that DVC's run cache holds are restored, not computed again."""
     # dvc.yaml calls `vlops`, which must be this one even if its environment is not activated.
@@ -64,7 +60,7 @@ def reproduce(project: Project, stages: Sequence[str], **options: Any) -> None:
     others = set(psutil.Process().children())
     try:
         with dvc_repo(project) as repo:
-            repo.reproduce(dvc_targets(project, stages), **options)
+            repo.reproduce(list(stages), **options)
     finally:
         # DVC would leave its stage running when this process is told to stop.
         for stage in set(psutil.Process().children()) - others:

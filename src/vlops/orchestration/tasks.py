@@ -9,7 +9,7 @@ from dvc.utils.serialize import dump_yaml
 
 from vlops.core.project import Project
 from vlops.core.settings import read_yaml
-from vlops.orchestration.local import dvc_repo, dvc_targets, reproduce
+from vlops.orchestration.local import dvc_repo, reproduce
 from vlops.orchestration.snapshots import open_snapshot
 
 # dvc.lock's entry for each stage.
@@ -24,7 +24,7 @@ def run_task(stage: str, remote: str, snapshot: str, upstream: str) -> Lock:
             extend_lock(project, lock)
         reproduce(project, [stage], single_item=True, pull=True)
         with dvc_repo(project) as repo:
-            repo.push(dvc_targets(project, [stage]), run_cache=True)
+            repo.push([stage], run_cache=True)
         return read_lock(project)
 
 
@@ -41,4 +41,4 @@ def adopt_results(project: Project, lock: Lock) -> None:
     """Take over what tasks have made, so that nothing reruns here."""
     extend_lock(project, lock)
     with dvc_repo(project) as repo:
-        repo.pull(dvc_targets(project, list(lock)), force=True, run_cache=True)
+        repo.pull(list(lock), force=True, run_cache=True)
