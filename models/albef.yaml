@@ -16,10 +16,11 @@ sizes:
     vision: {backbone: test_resnet, pretrained: false, frozen: false, image_size: 64}
     text: {layers: 1, max_tokens: 32}
     width: 64
+    image_layers: 1
     fusion_layers: 2
     embedding_width: 64
     dropout: 0
-    pretrain: {steps: 150, batch_size: 64, learning_rate: 2e-3}
+    pretrain: {steps: 220, batch_size: 64, learning_rate: 2e-3}
     finetune:
       steps: 500
       batch_size: 64
