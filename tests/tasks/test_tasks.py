@@ -35,7 +35,7 @@ def means(task, model, records, column="value"):
 @given(st.lists(st.booleans(), min_size=4, max_size=12))
 def test_credit_is_the_mean_over_leaving_each_answer_out(agrees):
     others = (agrees[:left] + agrees[left + 1 :] for left in range(len(agrees)))
-    assert credit(sum(agrees), len(agrees)) == pytest.approx(
+    assert credit("two", ["2" if one else "3" for one in agrees]) == pytest.approx(
         fmean(min(1, sum(o) / 3) for o in others)
     )
 
@@ -54,6 +54,11 @@ def test_credit_is_the_mean_over_leaving_each_answer_out(agrees):
 )
 def test_answers_are_normalised(typed, normal):
     assert normalize_answer(typed) == normal
+
+
+def test_a_teams_own_labels_are_kept_apart():
+    assert [credit("B+", [label]) for label in ("b+ ", "B-", "B")] == [1, 0, 0]
+    assert credit("0", ["None"]) == 0
 
 
 def test_answers_are_compared_by_name_and_unknown_ones_are_wrong():

@@ -64,9 +64,12 @@ def test_a_run_stopped_while_saving_resumes_to_the_same_weights(shop, monkeypatc
 
 
 def test_only_tasks_with_labels_are_trained_and_other_heads_stay_still(shop):
-    add_questions(shop, "questions", ["x", "y"])
+    add_questions(shop, "questions", ["None", "B+", "B+", "b+", "B-"])
     model = fit(shop, "questions", data="questions", steps=4).model
-    assert (model.description.tasks, model.description.labels) == (["vqa"], {"vqa": ["x", "y"]})
+    assert (model.description.tasks, model.description.labels) == (
+        ["vqa"],
+        {"vqa": ["B+", "B-", "None"]},
+    )
     torch.manual_seed(0)
     fresh = Model(model.description, model.tokenizer, shop.root)
     assert torch.equal(model.heads.matching.head[0].weight, fresh.heads.matching.head[0].weight)

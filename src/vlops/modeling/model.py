@@ -25,6 +25,7 @@ from vlops.modeling.objectives import (
     Pairs,
 )
 from vlops.modeling.towers import Towers
+from vlops.tasks.base import label_key
 
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
@@ -92,13 +93,12 @@ class Model(nn.Module):
     def inherit(self, checkpoint: Path) -> None:
         """Take a checkpoint's weights. Labels are matched by name, and new ones start afresh."""
         own, inherited = self.state_dict(), load_file(checkpoint / WEIGHTS)
-        old_rows = {
-            name: row for row, name in enumerate(describe(checkpoint).labels.get("vqa", []))
-        }
+        old_labels = describe(checkpoint).labels.get("vqa", [])
+        old_rows = {label_key(name): row for row, name in enumerate(old_labels)}
         for key in ("heads.answering.labels.weight", "heads.answering.labels.bias"):
             if key in inherited and key in own:
                 old, inherited[key] = inherited[key], own[key].clone()
-                for row, name in enumerate(self.description.labels["vqa"]):
+                for row, name in enumerate(map(label_key, self.description.labels["vqa"])):
                     if name in old_rows:
                         inherited[key][row] = old[old_rows[name]]
         network = {key for key in own.keys() | inherited.keys() if key.startswith("network.")}

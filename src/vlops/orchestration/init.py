@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vlops.core.errors import UsageError, unknown
 from vlops.core.project import TEMPLATE, Project
-from vlops.core.settings import check_name
+from vlops.core.settings import check_name, parse_yaml
 
 DVC_CONFIG = """\
 [core]
@@ -56,6 +56,7 @@ def init_project(folder: Path | str, recipe: str = "albef", name: str | None = N
         else:
             shutil.copy(source, root / source.name)
     params = (root / "params.yaml").read_text()
-    params = params.replace("  example:", f"  {name!r}:" if name[0].isdigit() else f"  {name}:")
+    key = name if parse_yaml(name, "name") == name else repr(name)
+    params = params.replace("  example:", f"  {key}:")
     (root / "params.yaml").write_text(params.replace("recipe: albef", f"recipe: {recipe}"))
     return Project(root)

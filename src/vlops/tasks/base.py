@@ -94,6 +94,11 @@ class Task(ABC):
     ) -> Iterator[Score]: ...
 
 
+def label_key(label: str) -> str:
+    """Labels that differ only in letter case or spacing are one label."""
+    return " ".join(label.casefold().split())
+
+
 def group_by_image(records: Sequence[Record], size: int) -> list[dict[str, list[Record]]]:
     """Records by image, in even groups of `size` images or more (but under twice that)."""
     by_image: dict[str, list[Record]] = {}

@@ -1,14 +1,22 @@
 """Visual question answering, scored by the VQA challenge's accuracy."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from vlops.core.records import Record
-from vlops.tasks.base import EncodeImages, Model, Query, Result, Score, Task, group_by_image
+from vlops.tasks.base import (
+    EncodeImages,
+    Model,
+    Query,
+    Result,
+    Score,
+    Task,
+    group_by_image,
+    label_key,
+)
 
 IMAGES_AT_ONCE = 256
 CANDIDATES = 5
@@ -41,8 +49,7 @@ class Vqa(Task):
         return record.question if record.answers and len(record.images) == 1 else None
 
     def targets(self, record: Record) -> dict[str, float]:
-        counts = Counter(map(normalize_answer, record.answers))
-        return {answer: credit(count, len(record.answers)) for answer, count in counts.items()}
+        return {answer: credit(answer, record.answers) for answer in record.answers}
 
     def accepts(self, images: int, texts: int) -> bool:
         return images == 1 and texts > 0
@@ -69,17 +76,18 @@ class Vqa(Task):
             ]
             choices = model.fuse(self.head, pairs).argmax(axis=1).reshape(-1, 2)
             for (_, record), chosen in zip(asked, choices, strict=True):
-                targets = self.targets(record)
-                credits = (targets.get(labels[label], 0.0) for label in chosen)
+                credits = (credit(labels[label], record.answers) for label in chosen)
                 yield Score("accuracy", record.id, record.images[0], record.tags, *credits)
 
 
-def credit(matches: int, answers: int) -> float:
-    """The mean of min(1, matches / 3) as each person's answer is left out in turn."""
-    if answers < CROWD:
-        return float(matches > 0)
+def credit(answer: str, references: Sequence[str]) -> float:
+    """For a crowd's answers, the mean of min(1, matches / 3) as each is left out in turn."""
+    if len(references) < CROWD:
+        # These are a team's own labels, among which "B+" is not "B-", nor "None" zero.
+        return float(label_key(answer) in map(label_key, references))
+    matches = [normalize_answer(one) for one in references].count(normalize_answer(answer))
     with_one_less, with_all = min(1, (matches - 1) / 3), min(1, matches / 3)
-    return (matches * with_one_less + (answers - matches) * with_all) / answers
+    return (matches * with_one_less + (len(references) - matches) * with_all) / len(references)
 
 
 @lru_cache(maxsize=2**16)

@@ -14,7 +14,7 @@ from vlops.core.recipes import Draw, Phase
 from vlops.core.records import Record
 from vlops.modeling.model import Model
 from vlops.modeling.objectives import Batch
-from vlops.tasks.base import Task
+from vlops.tasks.base import Task, label_key
 from vlops.training.features import Features
 
 
@@ -25,7 +25,7 @@ class Examples:
         self._task, self._features, self._tokenizer = task, features, model.tokenizer
         self._records = task.select(records)
         labels = model.description.labels.get(task.name, [])
-        self._columns = {label: column for column, label in enumerate(labels)}
+        self._columns = {label_key(label): column for column, label in enumerate(labels)}
 
     def __len__(self) -> int:
         return len(self._records)
@@ -44,8 +44,8 @@ class Examples:
         targets = np.zeros((len(records), len(self._columns)), np.float32)
         for row, record in enumerate(records):
             for label, credit in self._task.targets(record).items():
-                if label in self._columns:
-                    targets[row, self._columns[label]] = credit
+                if (column := self._columns.get(label_key(label))) is not None:
+                    targets[row, column] = credit
 
         features = self._features.read(images)
         arrays = (features, image_index, ids, mask, words, written_for[text_index], targets)

@@ -1,7 +1,7 @@
 """Pretraining and fine-tuning are the same thing: phases, run over the model so far."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +16,7 @@ from vlops.data.datasets import open_dataset
 from vlops.modeling.model import TOKENIZER, Description, Model, describe
 from vlops.modeling.tokenizer import learn_tokenizer, pretrained_tokenizer
 from vlops.tasks import TASKS
+from vlops.tasks.base import Task, label_key
 from vlops.training.batches import Examples, Mixer
 from vlops.training.features import Encoder, extract_features
 from vlops.training.loop import train_phase, validation_losses
@@ -122,12 +123,8 @@ def _starting_model(
     tasks = sorted({draw.task for draw in draws if TASKS[draw.task].head in draw.objectives})
     labels = dict(describe(start).labels) if start else {}
     for task in tasks:
-        credits: Counter[str] = Counter()
-        for record in TASKS[task].select(records):
-            credits.update(TASKS[task].targets(record))
-        if credits:
-            commonest = sorted(credits, key=lambda label: (-credits[label], label))
-            labels[task] = sorted(commonest[: architecture.max_labels])
+        if chosen := _choose_labels(TASKS[task], records, architecture.max_labels):
+            labels[task] = chosen
 
     text = architecture.text
     if text.backbone:
@@ -145,3 +142,13 @@ def _starting_model(
     if start:
         model.inherit(start)
     return model
+
+
+def _choose_labels(task: Task, records: Sequence[Record], limit: int) -> list[str]:
+    """The labels that earn the most credit, each as it is most often spelled."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for record in task.select(records):
+        for label, credit in task.targets(record).items():
+            spellings[label_key(label)].update({label: credit})
+    commonest = sorted(spellings, key=lambda key: (-spellings[key].total(), key))[:limit]
+    return [spellings[key].most_common(1)[0][0] for key in sorted(commonest)]
