@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).parents[1]
 
 PARTS = {
     "preprocessing": ("core/images.py", "core/preprocessing.py"),
-    "contracts": ("data/contracts.py", "data/tables.py"),
+    "contracts": ("data/contracts.py", "data/tables.py", "data/kinds.py", "data/changes.py"),
     "features": ("modeling/backbones.py", "training/features.py"),
     "training": ("modeling/*.py", "training/*.py", "tasks/*.py"),
     "export": ("export/*.py",),

@@ -11,7 +11,7 @@ MAX_BITS = 7
 # In a crowd of alike hashes (a fixed camera), an image meets only its nearest on either side.
 NEIGHBOURS = 128
 # How far the thumbnails of copies may differ, in levels out of 255: on average and anywhere.
-MEAN_DIFFERENCE, LARGEST_DIFFERENCE = 5, 32
+MEAN_DIFFERENCE, LARGEST_DIFFERENCE = 7, 48
 PAIRS_AT_ONCE = 8192
 
 Rows = NDArray[np.int64]

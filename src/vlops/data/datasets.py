@@ -28,12 +28,17 @@ class Dataset:
     file: str
     # The version that this one added to, unless it was the first or replaced it.
     parent: int | None
-    # Records and images, in all and by split.
+    # Records and images, in all and by split, and records by task.
     counts: dict[str, Any]
 
     @property
     def ref(self) -> str:
         return f"{self.name}@{self.number}"
+
+    @property
+    def previous(self) -> "Dataset | None":
+        older = (d for d in reversed(versions(self.project, self.name)) if d.number < self.number)
+        return next(older, None)
 
     def records(self, split: Split | None = None) -> list[Record]:
         """The records, in the order of their ids."""
@@ -42,13 +47,13 @@ class Dataset:
     def images(self, split: Split | None = None) -> set[str]:
         return {image for record in self.records(split) for image in record.images}
 
-    def stream(self) -> Iterator[Record]:
-        """The records one at a time, without keeping them."""
+    def stream(self, *fields: str) -> Iterator[Record]:
+        """The records one at a time, without keeping them, and with only `fields` if given."""
         from vlops.data import storage, tracking  # Slow to import, and opening must be quick.
 
         path = dataset_folder(self.project, self.name) / self.file
         tracking.fetch(self.project, [path])
-        return storage.read_records(path)
+        return storage.read_records(path, fields)
 
     @cached_property
     def _records(self) -> list[Record]:

@@ -29,7 +29,7 @@ class Facts(NamedTuple):
     brightness: float
     highlights: float
     contrast: float
-    # The standard deviation of the Laplacian.
+    # The root mean square of the Laplacian.
     sharpness: float
     # A perceptual hash finds likely copies, and 16 x 16 RGB pixels confirm them.
     phash: int
@@ -60,15 +60,18 @@ def measure(data: bytes, name: str = "") -> Facts:
         brightness=float(brightness),
         highlights=float(np.searchsorted(shares.cumsum(), 0.99)),
         contrast=float(np.sqrt(shares @ (levels - brightness) ** 2)),
-        sharpness=_sharpness(np.asarray(grey, np.float32)),
+        sharpness=_sharpness(np.asarray(grey)),
         phash=_perceptual_hash(thumbnail),
         thumbnail=thumbnail.tobytes(),
     )
 
 
 def _sharpness(grey: np.ndarray) -> float:
-    around = grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:]
-    return float((around - 4 * grey[1:-1, 1:-1]).std()) if around.size else 0.0
+    # In place and in small integers, as fresh arrays of floats would cost as much as decoding.
+    edges = grey[1:-1, 1:-1] * np.int16(-4)
+    for neighbours in (grey[:-2, 1:-1], grey[2:, 1:-1], grey[1:-1, :-2], grey[1:-1, 2:]):
+        edges += neighbours
+    return float(np.sqrt(np.einsum("ij,ij", edges, edges, dtype=np.int64) / max(edges.size, 1)))
 
 
 def _perceptual_hash(thumbnail: Image.Image) -> int:

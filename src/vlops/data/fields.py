@@ -1,46 +1,104 @@
-"""From a row of a file to a record."""
+"""From a row's named fields to a record."""
 
-import unicodedata
+import string
 from typing import Any
 
 from vlops.core.errors import RefusedError
 from vlops.core.records import SPLITS, Record, Split
+from vlops.data.values import is_empty, to_numbers, to_option, to_text, to_texts
 
-SPLIT_NAMES: dict[str, Split] = {s: s for s in SPLITS} | {"dev": "val", "validation": "val"}
+Fields = dict[str, Any]
+
+SPLIT_NAMES: dict[str, Split | None] = {
+    **{split: split for split in SPLITS},
+    **dict.fromkeys(("training", "restval"), "train"),
+    **dict.fromkeys(("valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("testing", "testdev"), "test"),
+    "auto": None,
+}
 
 
-def to_record(row: Any) -> Record:
-    """A record whose images are still file names, and whose id may be empty."""
-    if isinstance(row, RefusedError):
-        raise row
-    if not isinstance(row, dict) or None in row:
-        raise RefusedError("not a record with named fields")
-    row = {name.strip().lower(): value for name, value in row.items()}
-    split = _text(row.get("split"))
-    if split and split.lower() not in SPLIT_NAMES:
-        raise RefusedError(f"the split {split!r} is not train, val or test")
-    record = Record(
-        id=_text(row.get("id")) or "",
-        images=_texts(row.get("images") or row.get("image")),
-        caption=_text(row.get("caption")),
-        question=_text(row.get("question")),
-        answers=_texts(row.get("answers", row.get("answer"))),
-        tags=_texts(row.get("tags")),
-        split=SPLIT_NAMES[split.lower()] if split else None,
-        group=_text(row.get("group")),
+def to_record(fields: Fields, images: tuple[str, ...]) -> Record:
+    """A record without its regions, whose id is empty unless the file gives one."""
+    get = fields.get
+    caption, question, text = (
+        to_text(get("caption")),
+        to_text(get("question")),
+        to_text(get("text")),
     )
-    if not record.images:
-        raise RefusedError("no image")
-    if bool(record.question) != bool(record.answers) or not (record.caption or record.question):
-        raise RefusedError("needs a caption, or a question with an answer")
+    label, translation = to_text(get("label")), to_text(get("translation"))
+    answers, choices, right_choice = to_texts(get("answers")), to_texts(get("choices")), None
+    if choices:
+        right_choice = _right_choice(fields, answers)
+        answers = answers if not is_empty(get("right_choice")) else ()
+    if images and not (caption or question or label or translation):
+        caption, text = text, None
+    record = Record(
+        id=to_text(get("id")) or "",
+        images=images,
+        caption=caption,
+        question=question,
+        answers=answers,
+        tags=to_texts(get("tags")),
+        split=to_option(get("split"), "the split", SPLIT_NAMES),
+        group=to_text(get("group")),
+        choices=choices,
+        right_choice=right_choice,
+        text=text,
+        context=to_text(get("context")),
+        label=label,
+        translation=translation,
+        explanations=to_texts(get("explanations")),
+    )
+    if problem := _problem(record, fields):
+        raise RefusedError(problem)
     return record
 
 
-def _text(value: Any) -> str | None:
-    if isinstance(value, list | dict):
-        raise RefusedError(f"{value!r} should be text")
-    return None if value is None else unicodedata.normalize("NFC", str(value).strip()) or None
+def _problem(record: Record, fields: Fields) -> str | None:
+    has_regions = fields.get("regions") is not None
+    if not record.images and (record.caption or record.answers or not record.wording):
+        return "no image is named"
+    if has_regions and len(record.images) != 1:
+        return "regions need exactly one image"
+    if record.question and not (record.answers or record.choices or record.label):
+        return "the question has no answer"
+    if record.answers and not record.question:
+        return "the answer has no question"
+    if record.translation and not record.wording:
+        return "the translation has no text"
+    if not (record.wording or record.label or record.choices or has_regions):
+        return "no caption, question, label or regions: if a column has another name, see --columns"
+    # An empty cell must not turn a labelled example into one of another task.
+    unlabelled = not (record.label or record.translation or record.question or has_regions)
+    if unlabelled and to_text(fields.get("text")) and {"label", "translation"} & fields.keys():
+        return "the text has no label or translation"
+    return None
 
 
-def _texts(value: Any) -> tuple[str, ...]:
-    return tuple(filter(None, map(_text, value if isinstance(value, list) else [value])))
+def _right_choice(fields: Fields, answers: tuple[str, ...]) -> int:
+    """The right one's position among the choices that are not empty."""
+    choices = [to_text(choice) or "" for choice in fields["choices"]]
+    position = _stated_position(fields, choices, answers)
+    if not choices[position] or len(choices) - choices.count("") < 2:
+        raise RefusedError("needs a right choice and another that are not empty")
+    return position - choices[:position].count("")
+
+
+def _stated_position(fields: Fields, choices: list[str], answers: tuple[str, ...]) -> int:
+    letters = list(string.ascii_lowercase[: len(choices)])
+    if (stated := to_text(fields.get("right_choice"))) and stated.lower() not in letters:
+        [position] = to_numbers(stated, "right_choice", 1)
+        if position not in range(len(choices)):
+            raise RefusedError(f"right_choice counts from 0 to {len(choices) - 1}, not {stated}")
+        return int(position)
+    if stated:
+        return letters.index(stated.lower())
+    if len(answers) != 1:
+        raise RefusedError("no right choice: if it is always the first, add --set right_choice=0")
+    if answers[0] in choices:
+        return choices.index(answers[0])
+    for options in ([choice.casefold() for choice in choices], letters):
+        if answers[0].casefold() in options:
+            return options.index(answers[0].casefold())
+    raise RefusedError(f"the answer {answers[0]!r} is not a choice; a position is `right_choice`")

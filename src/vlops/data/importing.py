@@ -1,193 +1,214 @@
 """From a user's files to a version of a dataset."""
 
-import hashlib
-import os
+import shutil
 import tempfile
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from dataclasses import replace as changed
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from filelock import FileLock
 
 from vlops.core.errors import RefusedError
-from vlops.core.files import PARTIAL_PREFIX, digest_of, require_space, write_json
-from vlops.core.images import check_file_size
-from vlops.core.progress import progress
-from vlops.core.project import Project
-from vlops.core.records import SPLITS, Record
+from vlops.core.files import require_space, write_json
+from vlops.core.project import TEMPLATE, Project
+from vlops.core.records import Record
 from vlops.core.settings import check_name
 from vlops.data import datasets, shards, storage, tracking
-from vlops.data.copies import find_copies
-from vlops.data.datasets import Dataset, open_dataset
-from vlops.data.facts import Facts, measure
-from vlops.data.fields import to_record
-from vlops.data.readers import read_rows
-from vlops.data.splits import History, assign_splits
+from vlops.data.datasets import Dataset
+from vlops.data.delivery import Delivery, read_delivery
+from vlops.data.kinds import count
+from vlops.data.merging import Merged, merge
+from vlops.data.readers.source import ReadOptions
+from vlops.data.splits import History
 from vlops.ledger.chain import Ledger
 
-
-@dataclass
-class Delivery:
-    """The records of a file, and the images among them that the project has not seen."""
-
-    records: list[Record] = field(default_factory=list)
-    rejected: list[str] = field(default_factory=list)
-    new_images: dict[str, Facts] = field(default_factory=dict)
-    paths: dict[str, Path] = field(default_factory=dict)
+Files = Path | str | Sequence[Path | str]
+EXAMPLES = 10
 
 
 @dataclass(frozen=True)
-class Added:
+class Review:
+    """What some files hold, and what adding them does."""
+
+    delivery: Delivery
+    merged: Merged
+    # Of the resulting records, as in `Dataset.counts`.
+    counts: dict[str, Any]
+    # What the contracts found, if they were run.
+    checks: list[dict[str, Any]]
+
+    def problems(self, skip_rejected: bool = False, repair_splits: bool = False) -> str:
+        """Why the files cannot be imported as they are, with the remedies."""
+        rejected, parts = self.delivery.with_status("rejected"), []
+        some_are_good = any(self.delivery.usable())
+        if rejected and not (skip_rejected and some_are_good):
+            remedy = ", or import the rest with --skip-rejected" if some_are_good else ""
+            title = f"{len(rejected):,} of {len(self.delivery.items):,} records were rejected"
+            lines = [f"{item.where}: {item.reason}" for item in rejected]
+            parts.append(f"{_listing(title, lines)}Correct them{remedy}.")
+        if self.merged.leaks and not repair_splits:
+            title = f"The splits leak: {len(self.merged.leaks):,} photos or groups are in several"
+            lines = [text for text, _ in self.merged.leaks]
+            parts.append(f"{_listing(title, lines)}To keep each in one split, add --repair-splits.")
+        return "\n".join(parts)
+
+
+@dataclass(frozen=True)
+class Added(Review):
     dataset: Dataset
-    accepted: int
-    already_present: int
-    rejected: list[str]
 
 
-def read_delivery(
-    file: Path, images: Path | None, format: str | None, store: shards.ImageStore
-) -> Delivery:
-    delivery, drafts = Delivery(), []
-    for place, row in read_rows(file, format):
-        try:
-            drafts.append((place, to_record(row)))
-        except RefusedError as error:
-            delivery.rejected.append(f"{file}, {place}: {error}")
-    stored = set(store.facts["sha256"].to_pylist())
-    folder = images or file.parent
+def check_data(
+    file: Files,
+    project: Project | None = None,
+    *,
+    make_val: bool = False,
+    report: Path | None = None,
+    run_contracts: bool = True,
+    **reading: Any,
+) -> Review:
+    """Review files and store nothing. A project adds its own contracts and its settled splits.
 
-    def look(name: str) -> str | RefusedError:
-        path = Path(os.path.normpath(folder.absolute() / name.replace("\\", "/")))
-        try:
-            if not path.is_relative_to(os.path.abspath(folder)):  # noqa: PTH100
-                raise RefusedError(f"outside {folder}")
-            if not path.is_file() and not (path := folder / "images" / path.name).is_file():
-                raise RefusedError(f"no such file in {folder}")
-            check_file_size(path.stat().st_size)
-            digest = hashlib.sha256(data := path.read_bytes()).hexdigest()
-            if digest not in stored:
-                delivery.new_images[digest] = measure(data, name)
-        except RefusedError as error:
-            return RefusedError(f"{name}: {error}")
-        delivery.paths[digest] = path
-        return digest
-
-    names = list(dict.fromkeys(name for _, draft in drafts for name in draft.images))
-    found = {}
-    with progress("Checking images", len(names)) as advance, ThreadPoolExecutor(2) as pool:
-        for name, outcome in zip(names, pool.map(look, names), strict=True):
-            found[name] = outcome
-            advance()
-    for place, draft in drafts:
-        if errors := [found[n] for n in draft.images if isinstance(found[n], RefusedError)]:
-            delivery.rejected.append(f"{file}, {place}: {errors[0]}")
-            continue
-        record = changed(draft, images=tuple(str(found[name]) for name in draft.images))
-        content = [record.images, record.caption, record.question, record.answers]
-        delivery.records.append(changed(record, id=record.id or digest_of(content)[:20]))
-    return delivery
+    `reading` takes the fields of `ReadOptions`.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        store = shards.StagedStore(project)
+        delivery = read_delivery(_paths(file), ReadOptions(**reading), store, Path(scratch))
+        merged = merge(delivery, None, History.of(project) if project else History(), make_val)
+        checks = _inspect(project, delivery, merged, None, report) if run_contracts else []
+        return Review(delivery, merged, count(merged.records), checks)
 
 
 def add_dataset(
     project: Project,
     name: str,
-    file: Path | str,
+    file: Files,
     images: Path | str | None = None,
     format: str | None = None,
     replace: bool = False,
     skip_rejected: bool = False,
     repair_splits: bool = False,
+    *,
+    make_val: bool = False,
+    report: Path | None = None,
+    account: Path | None = None,
+    **reading: Any,
 ) -> Added:
-    """Add a file's records to a dataset. A version is made only if something changes."""
+    """Add files' records to a dataset. A version is made only if something changes.
+
+    With `report`, the contracts are run and shown there. `account` is a CSV of every record's
+    fate. Both are written even if the import is refused.
+    """
     check_name("dataset", name)
-    ledger = Ledger.of(project)
-    with FileLock(project.state / "data.lock"):
-        store = shards.ImageStore(project)
-        delivery = read_delivery(Path(file), Path(images) if images else None, format, store)
-        if (delivery.rejected and not skip_rejected) or not delivery.records:
-            raise RefusedError(
-                f"Nothing was imported: {len(delivery.rejected)} records were rejected.\n  "
-                + "\n  ".join(delivery.rejected[:10])
-                + "\nCorrect them, or import the rest with --skip-rejected."
-            )
-        used = {image for record in delivery.records for image in record.images}
-        new = [delivery.new_images[image] for image in sorted(used & set(delivery.new_images))]
-        columns = ["sha256", "phash", "brightness"]
-        fresh = shards.facts_table(new, columns)
-        pairs = find_copies(
-            pa.concat_tables([fresh, store.facts_of(used).select(columns)]),
-            pa.concat_tables([fresh, store.facts.select(columns)]),
-            lambda some: shards.stack_thumbnails(
-                delivery.new_images[image].thumbnail
-                if image in delivery.new_images
-                else store.thumbnails([image]).tobytes()
-                for image in some
-            ),
-        )
-        history = History.of(project, name if replace else None)
-        assignment = assign_splits(delivery.records, pairs, history)
-        if assignment.leaks and not repair_splits:
-            examples = (
-                ", ".join(f"{delivery.paths.get(t, t)} in {s}" for t, s, _ in leak.places)
-                for leak in assignment.leaks[:10]
-            )
-            raise RefusedError(
-                "The file's splits leak:\n  "
-                + "\n  ".join(examples)
-                + "\nKeep each photo and its copies in one split with --repair-splits."
-            )
-        older = datasets.versions(project, name)[-1:]
-        kept = {r.id: r for dataset in older if not replace for r in dataset.stream()}
-        accepted = 0
-        for record, split in zip(delivery.records, assignment.splits, strict=True):
-            if split and kept.get(record.id) != (record := changed(record, split=split)):
-                kept[record.id], accepted = record, accepted + 1
-        records = [kept[key] for key in sorted(kept)]
-        digest = storage.records_digest(records)
-        if not older or older[0].digest != digest:
-            parent = older[0].number if older and not replace else None
-            manifest = {"format": datasets.FORMAT, "digest": digest, "parent": parent}
-            manifest |= {"file": f"records-{digest[:16]}.parquet"}
-            _store(project, name, manifest, records, new, delivery.paths, ledger)
-    present = len(delivery.records) - accepted
-    return Added(open_dataset(project, name), accepted, present, delivery.rejected)
+    options = ReadOptions(images=Path(images) if images else None, format=format, **reading)
+    with _scratch(project) as scratch:
+        previous = next(reversed(datasets.versions(project, name)), None)
+        base = None if replace else previous
+        delivery = read_delivery(_paths(file), options, shards.StagedStore(project), scratch)
+        merged = merge(delivery, base, History.of(project, name if replace else None), make_val)
+        if account:
+            delivery.write_account(account)
+        checks = _inspect(project, delivery, merged, previous, report) if report else []
+        review = Review(delivery, merged, count(merged.records), checks)
+        problems = review.problems(skip_rejected, repair_splits)
+        if problems or not merged.records:
+            details = "".join(f"\nSee {path}" for path in (account, report) if path)
+            raise RefusedError(f"Nothing was imported. {problems or 'No record is left.'}{details}")
+        digest = storage.records_digest(merged.records)
+        if not previous or previous.digest != digest:
+            manifest = {
+                "format": datasets.FORMAT,
+                "digest": digest,
+                "file": f"records-{digest[:16]}.parquet",
+                "parent": base.number if base else None,
+                "counts": review.counts,
+            }
+            _store_files(project, name, manifest, merged.records, delivery.store, scratch)
+            _publish(project, name, manifest)
+    return Added(**vars(review), dataset=datasets.open_dataset(project, name))
 
 
-def count(records: Sequence[Record]) -> dict[str, Any]:
-    def sizes(some: Sequence[Record]) -> dict[str, int]:
-        return {"records": len(some), "images": len({i for record in some for i in record.images})}
+def _inspect(
+    project: Project | None,
+    delivery: Delivery,
+    merged: Merged,
+    previous: Dataset | None,
+    report: Path | None,
+) -> list[dict[str, Any]]:
+    # Great Expectations takes seconds to import.
+    from vlops.data.contracts import run_contracts
+    from vlops.data.report import write_report
+    from vlops.data.tables import Subject
 
-    return sizes(records) | {s: sizes([r for r in records if r.split == s]) for s in SPLITS}
+    subject = Subject(merged.records, delivery.store, merged.copies, previous, delivery.names)
+    findings = run_contracts((project.root if project else TEMPLATE) / "data_contracts", subject)
+    if report:
+        title = ", ".join(list(dict.fromkeys(item.file for item in delivery.items))[:3])
+        write_report(report, title, subject, findings, delivery, merged.leaks)
+    return [finding.summary() for finding in findings]
 
 
-def _store(
+@contextmanager
+def _scratch(project: Project) -> Iterator[Path]:
+    """A folder for one import at a time, cleared of what a killed one left."""
+    folder = project.state / "import"
+    with FileLock(project.state / "import.lock"):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _store_files(
     project: Project,
     name: str,
     manifest: dict[str, Any],
     records: Sequence[Record],
-    images: Sequence[Facts],
-    paths: dict[str, Path],
-    ledger: Ledger,
+    store: shards.StagedStore,
+    scratch: Path,
 ) -> None:
-    require_space(project.root, 2 * sum(facts.file_size for facts in images), "The import")
-    folder = datasets.dataset_folder(project, name)
-    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=project.state) as scratch:
-        files = shards.write_shards(Path(scratch), images, lambda i: paths[i].read_bytes())
-        homes = dict.fromkeys(files, shards.shard_folder(project))
-        homes[Path(scratch, manifest["file"])] = folder
-        storage.write_records(Path(scratch, manifest["file"]), records)
-        tracking.track(project, list(homes))
-        for file, home in homes.items():
-            home.mkdir(parents=True, exist_ok=True)
-            for part in (file, tracking.pointer(file)):
-                part.replace(home / part.name)
-    (folder.parent / ".gitignore").write_text("*.parquet\n*.tar\n")
-    number = max(datasets.version_numbers(project, name), default=0) + 1
-    manifest = manifest | {"counts": count(records)}
-    with ledger.locked():
-        ledger.append("dataset", name, {"number": number, **manifest})
-        write_json(folder / f"{number}.json", manifest)
+    """Write and upload everything in `scratch`, and only then move it to `datasets/`."""
+    new = store.staged({image for record in records for image in record.images})
+    # One copy is for DVC's cache, and one for a remote that may be a folder on this disk.
+    require_space(project.root, 2 * sum(facts.file_size for facts in new), "The import")
+    folder, images = datasets.dataset_folder(project, name), shards.shard_folder(project)
+    homes = dict.fromkeys(shards.write_shards(scratch, new, store.read), images)
+    homes[scratch / manifest["file"]] = folder
+    storage.write_records(scratch / manifest["file"], records)
+    tracking.track(project, list(homes))
+    for file, home in homes.items():
+        home.mkdir(parents=True, exist_ok=True)
+        for part in (file, tracking.pointer(file)):
+            shutil.move(part, home / part.name)
+    if not (ignored := folder.parent / ".gitignore").exists():
+        ignored.write_text("*.parquet\n*.tar\n")
+
+
+def _publish(project: Project, name: str, manifest: dict[str, Any]) -> None:
+    """The manifest makes the version, and it stays only if the ledger has it too."""
+    ledger, path = Ledger.of(project), None
+    try:
+        with ledger.locked():
+            # A number that a colleague or another branch has used is never used again.
+            taken = [entry.body["number"] for entry in ledger.entries("dataset", name)]
+            number = max([0, *taken, *datasets.version_numbers(project, name)]) + 1
+            ledger.append("dataset", name, {"number": number, **manifest})
+            path = datasets.dataset_folder(project, name) / f"{number}.json"
+            write_json(path, manifest)
+    except BaseException:
+        if path:
+            path.unlink(missing_ok=True)
+        raise
+
+
+def _paths(files: Files) -> list[Path]:
+    return [Path(file) for file in ([files] if isinstance(files, Path | str) else files)]
+
+
+def _listing(title: str, lines: list[str]) -> str:
+    more = [f"and {len(lines) - EXAMPLES:,} more"] if len(lines) > EXAMPLES else []
+    return f"{title}:\n" + "".join(f"  {line}\n" for line in [*lines[:EXAMPLES], *more])

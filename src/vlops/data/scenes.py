@@ -2,11 +2,15 @@
 
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw
+from pycocotools import mask as rle
+
+from vlops.core.errors import unknown
 
 SIZE = 128
 COLOURS = {
@@ -19,6 +23,16 @@ COLOURS = {
 }
 SHAPES = ("circle", "square", "triangle", "cross")
 PLACES = {"top left": (0, 0), "top right": (1, 0), "bottom left": (0, 1), "bottom right": (1, 1)}
+GERMAN = dict(
+    zip(
+        (*COLOURS, *SHAPES, *PLACES),
+        "rot,grün,blau,gelb,lila,schwarz,Der Kreis,Das Quadrat,Das Dreieck,Das Kreuz,"
+        "oben links,oben rechts,unten links,unten rechts".split(","),
+        strict=True,
+    )
+)
+
+Labels = Iterator[dict[str, object]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,13 @@ class Thing:
     place: str
     # Left, top, right and bottom, in pixels.
     box: tuple[int, int, int, int]
+
+
+@dataclass(frozen=True)
+class Scene:
+    image: str
+    things: list[Thing]
+    partner: "Scene | None"
 
 
 def random_scene(rng: random.Random) -> list[Thing]:
@@ -61,19 +82,114 @@ def questions(things: list[Thing]) -> Iterator[tuple[str, str]]:
         yield f"What shape is the {thing.colour} one?", thing.shape
 
 
-def write_scenes(folder: Path, count: int, seed: int = 0) -> Path:
-    """Write pictures to `images/` and their labels to `labels.jsonl`, and return the latter."""
-    rng = random.Random(seed)
+def write_scenes(
+    folder: Path, count: int, seed: int = 0, tasks: Sequence[str] = ("retrieval", "vqa")
+) -> Path:
+    """Write pictures to `images/` and their labels to `labels.jsonl`, and return the latter.
+
+    `tasks` are names in LABELS. They have no effect on the pictures.
+    """
+    if wrong := [task for task in tasks if task not in LABELS]:
+        raise unknown("task", wrong[0], LABELS)
+    rng, label_rng = random.Random(seed), random.Random(f"labels {seed}")
     (folder / "images").mkdir(parents=True, exist_ok=True)
-    records = []
+    records, partner = [], None
     for number in range(count):
         things, image = random_scene(rng), f"images/{seed}-{number:05}.png"
         draw_scene(things, rng).save(folder / image)
-        records.append({"image": image, "caption": caption(things)})
-        records += [{"image": image, "question": q, "answer": a} for q, a in questions(things)]
+        # Scenes pair off, since a chain of pairs would have to lie in a single split.
+        scene = Scene(image, things, partner)
+        partner = None if partner else scene
+        records += [record for task in tasks for record in LABELS[task](scene, label_rng)]
     labels = folder / "labels.jsonl"
     labels.write_text("".join(json.dumps(record) + "\n" for record in records))
     return labels
+
+
+def _retrieval(scene: Scene, rng: random.Random) -> Labels:
+    yield {"image": scene.image, "caption": caption(scene.things)}
+
+
+def _vqa(scene: Scene, rng: random.Random) -> Labels:
+    for question, answer in questions(scene.things):
+        yield {"image": scene.image, "question": question, "answer": answer}
+
+
+def _choice(scene: Scene, rng: random.Random) -> Labels:
+    thing = rng.choice(scene.things)
+    question, choices = f"Where is the {thing.shape}?", rng.sample(list(PLACES), len(PLACES))
+    yield {"image": scene.image, "question": question, "choices": choices, "answer": thing.place}
+
+
+def _classification(scene: Scene, rng: random.Random) -> Labels:
+    thing = rng.choice(scene.things)
+    colour = thing.colour if rng.random() < 0.5 else rng.choice(list(COLOURS))
+    label = "entailment" if colour == thing.colour else "contradiction"
+    yield {"image": scene.image, "text": f"The {thing.shape} is {colour}.", "label": label}
+
+
+def _explanation(scene: Scene, rng: random.Random) -> Labels:
+    thing = rng.choice(scene.things)
+    yield {
+        "image": scene.image,
+        "question": f"Where is the {thing.colour} one?",
+        "answer": thing.place,
+        "explanation": f"there is {caption([thing])}",
+    }
+
+
+def _pairs(scene: Scene, rng: random.Random) -> Labels:
+    if scene.partner:
+        shape = rng.choice(scene.things).shape
+        both = any(thing.shape == shape for thing in scene.partner.things)
+        images, text = [scene.partner.image, scene.image], f"Both pictures have a {shape}."
+        yield {"images": images, "text": text, "label": both}
+
+
+def _text(scene: Scene, rng: random.Random) -> Labels:
+    shape = rng.choice(SHAPES)
+    label = "yes" if any(thing.shape == shape for thing in scene.things) else "no"
+    yield {"text": caption(scene.things), "context": f"Is there a {shape}?", "label": label}
+
+
+def _translation(scene: Scene, rng: random.Random) -> Labels:
+    # Only the picture tells which shape is meant.
+    thing = rng.choice(scene.things)
+    text = f"The shape at the {thing.place} is {thing.colour}."
+    german = f"{GERMAN[thing.shape]} {GERMAN[thing.place]} ist {GERMAN[thing.colour]}."
+    yield {"image": scene.image, "text": text, "translation": german}
+
+
+def _grounding(scene: Scene, rng: random.Random) -> Labels:
+    phrases = [f"the {thing.colour} {thing.shape}" for thing in scene.things]
+    regions = [_region(t) | {"phrase": p} for t, p in zip(scene.things, phrases, strict=True)]
+    sentence = " and ".join(rng.sample(phrases, len(phrases)))
+    yield {"image": scene.image, "caption": sentence, "regions": regions}
+
+
+def _detection(scene: Scene, rng: random.Random) -> Labels:
+    yield {"image": scene.image, "regions": [_region(thing) for thing in scene.things]}
+
+
+def _region(thing: Thing) -> dict[str, object]:
+    mask = Image.new("L", (SIZE, SIZE))
+    _draw_shape(ImageDraw.Draw(mask), thing, (1,))
+    counts = rle.encode(np.asfortranarray(mask))["counts"].decode()
+    return {"box": thing.box, "label": thing.shape, "mask": counts}
+
+
+LABELS = {
+    "retrieval": _retrieval,
+    "vqa": _vqa,
+    "choice": _choice,
+    "classification": _classification,
+    "explanation": _explanation,
+    "pairs": _pairs,
+    "text": _text,
+    "translation": _translation,
+    "grounding": _grounding,
+    "detection": _detection,
+}
 
 
 def _draw_shape(canvas: ImageDraw.ImageDraw, thing: Thing, fill: tuple[int, ...]) -> None:

@@ -9,7 +9,7 @@ import hashlib
 import io
 import tarfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import cached_property
 from pathlib import Path
 
@@ -28,6 +28,7 @@ from vlops.data.facts import SCHEMA, THUMBNAIL, Facts, measure
 SHARD_BYTES = 256 * 2**20
 SHARD_IMAGES = 20_000
 INDEX = SCHEMA.append(pa.field("offset", pa.int64()))
+SUMMARY = [name for name in INDEX.names if name != "thumbnail"]
 
 
 class ImageStore:
@@ -58,25 +59,15 @@ class ImageStore:
 
     @cached_property
     def facts(self) -> pa.Table:
-        """A row for each image: its facts but for the thumbnail, its `shard` and its `offset`."""
-        self._fetch(self._indexes)
-        columns = [name for name in INDEX.names if name != "thumbnail"]
-        tables = [pq.ParquetFile(index).read(columns) for index in self._indexes]
-        shards = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-        joined = pa.concat_tables([INDEX.empty_table().select(columns), *tables])
-        return joined.append_column("shard", pa.array(shards))
+        """A row for each image: its facts but for the thumbnail, its `offset` and its `shard`."""
+        return self._index
 
     def facts_of(self, images: Iterable[str]) -> pa.Table:
-        return self.facts.filter(pc.is_in(self.facts["sha256"], pa.array(images, pa.string())))
+        return _rows_of(self.facts, images)
 
     def thumbnails(self, images: Sequence[str]) -> NDArray[np.uint8]:
         """A row of pixels for each image. Only the shards that hold them are opened."""
-        found: dict[str, bytes] = {}
-        wanted = pa.array(images, pa.string())
-        for number in self.facts_of(images)["shard"].unique().to_pylist():
-            index = pq.ParquetFile(self._indexes[number]).read(["sha256", "thumbnail"])
-            index = index.filter(pc.is_in(index["sha256"], wanted))
-            found.update(zip(*index.to_pydict().values(), strict=True))
+        found = self._thumbnails(images)
         return stack_thumbnails(found[image] for image in images)
 
     def copies_of(self, data: bytes) -> list[str]:
@@ -88,14 +79,65 @@ class ImageStore:
         return sorted({image for image, same in zip(near, alike, strict=True) if same})
 
     @cached_property
+    def _index(self) -> pa.Table:
+        self._fetch(self._indexes)
+        tables = [pq.ParquetFile(index).read(SUMMARY) for index in self._indexes]
+        shards = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+        joined = pa.concat_tables([INDEX.empty_table().select(SUMMARY), *tables])
+        return joined.append_column("shard", pa.array(shards))
+
+    def _thumbnails(self, images: Sequence[str]) -> dict[str, bytes]:
+        found: dict[str, bytes] = {}
+        for shard in _rows_of(self._index, images)["shard"].unique().to_pylist():
+            index = pq.ParquetFile(self._indexes[shard]).read(["sha256", "thumbnail"])
+            found.update(zip(*_rows_of(index, images).to_pydict().values(), strict=True))
+        return found
+
+    @cached_property
     def _places(self) -> dict[str, tuple[int, int, int]]:
-        digests, *place = self.facts.select(["sha256", "shard", "offset", "file_size"]).columns
+        digests, *place = self._index.select(["sha256", "shard", "offset", "file_size"]).columns
         places = zip(*(column.to_pylist() for column in place), strict=True)
         return dict(zip(digests.to_pylist(), places, strict=True))
 
     def _fetch(self, files: Sequence[Path]) -> None:
         if self._project:
             tracking.fetch(self._project, files)
+
+
+class StagedStore(ImageStore):
+    """The stored images, and those of an import that still lie in the user's files."""
+
+    def __init__(self, project: Project | None) -> None:
+        super().__init__(project)
+        self._staged: dict[str, tuple[Facts, str]] = {}
+        self._stored = set(self._index["sha256"].to_pylist())
+
+    def __contains__(self, sha256: str) -> bool:
+        return sha256 in self._staged or sha256 in self._stored
+
+    def stage(self, facts: Facts, file: Path) -> None:
+        self._staged.setdefault(facts.sha256, (facts, str(file)))
+        vars(self).pop("facts", None)
+
+    def staged(self, images: Set[str]) -> list[Facts]:
+        return [self._staged[image][0] for image in sorted(images & self._staged.keys())]
+
+    def read(self, sha256: str) -> bytes:
+        if sha256 not in self._staged:
+            return super().read(sha256)
+        file = Path(self._staged[sha256][1])
+        if hashlib.sha256(data := file.read_bytes()).hexdigest() != sha256:
+            raise VlopsError(f"{file} changed during the import. Run the command again.")
+        return data
+
+    @cached_property
+    def facts(self) -> pa.Table:
+        staged = facts_table([facts for facts, _ in self._staged.values()], SUMMARY[:-1])
+        return pa.concat_tables([self._index, staged], promote_options="default")
+
+    def _thumbnails(self, images: Sequence[str]) -> dict[str, bytes]:
+        staged = {facts.sha256: facts.thumbnail for facts in self.staged(set(images))}
+        return staged | super()._thumbnails(images)
 
 
 def shard_folder(project: Project) -> Path:
@@ -128,6 +170,10 @@ def write_shards(folder: Path, images: Sequence[Facts], read: Callable[[str], by
         pq.write_table(index, archive.with_suffix(".parquet"), use_dictionary=False)
         files += [archive, archive.with_suffix(".parquet")]
     return files
+
+
+def _rows_of(table: pa.Table, images: Iterable[str]) -> pa.Table:
+    return table.filter(pc.is_in(table["sha256"], pa.array(images, pa.string())))
 
 
 def _batches(images: Sequence[Facts]) -> Iterator[Sequence[Facts]]:

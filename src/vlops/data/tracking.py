@@ -62,13 +62,20 @@ def _object_stores(project: Project) -> Iterator[tuple[Any, Any]]:
     from dvc.config import NoRemoteError
     from dvc.repo import Repo
 
-    with Repo(str(project.root)) as repo:
-        try:
+    try:
+        with Repo(str(project.root)) as repo:
             yield repo.cache.local, repo.cloud.get_remote_odb()
-        except NoRemoteError:
-            raise VlopsError(
-                "The project has no DVC remote. Add one: `dvc remote add --default NAME URL`."
-            ) from None
+    except NoRemoteError:
+        raise VlopsError(
+            "The project has no DVC remote. Add one: `dvc remote add --default NAME URL`."
+        ) from None
+    except VlopsError:
+        raise
+    except Exception as error:  # Each kind of remote has errors of its own.
+        raise VlopsError(
+            f"DVC's cache or remote failed: {error}. Check `dvc remote list`, its credentials "
+            "and the free space, and run the command again."
+        ) from error
 
 
 def _link(source: Path, target: Path) -> None:

@@ -1,0 +1,89 @@
+"""Joining a delivery to what a dataset holds: splits, corrections and repeats."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from vlops.core.records import Record
+from vlops.data.copies import find_copies
+from vlops.data.datasets import Dataset
+from vlops.data.delivery import Delivery, Item
+from vlops.data.kinds import tasks_of
+from vlops.data.splits import History, Leak, assign_splits
+
+BRIDGE = "its photo or group would join two splits that are already settled"
+
+
+@dataclass(frozen=True)
+class Merged:
+    # The version that would result, in the order of the ids.
+    records: list[Record]
+    # Each leak in words, and the images in it.
+    leaks: list[tuple[str, list[str]]]
+    # Pairs of images with the same picture, of which the first is in the delivery.
+    copies: list[tuple[str, str]]
+
+
+def merge(delivery: Delivery, base: Dataset | None, history: History, make_val: bool) -> Merged:
+    """Settle the split and the status of each of the delivery's items."""
+    kept = {record.id: record for record in base.records()} if base else {}
+    _reject_id_clashes(delivery, kept)
+    items = [item for item, _ in delivery.usable()]
+    records = [record for _, record in delivery.usable()]
+    store = delivery.store
+    used = store.facts_of({image for record in records for image in record.images})
+    copies = find_copies(used, store.facts, store.thumbnails)
+    splits, leaks = assign_splits(records, copies, history, make_val)
+    first_seen: dict[str, Item] = {}
+    for item, split in zip(items, splits, strict=True):
+        assert item.record
+        if split is None:
+            item.mark("set aside", BRIDGE)
+            continue
+        if item.record.split not in (None, split):
+            item.reason = f"moved from {item.record.split} to {split}"
+        record = item.record = replace(item.record, split=split)
+        old = kept.get(record.id)
+        if old and (first := first_seen.get(record.id)):
+            item.mark("already present", f"repeats {first.where}")
+            tags = tuple(dict.fromkeys(old.tags + record.tags))
+            kept[record.id] = first.record = replace(old, tags=tags)
+            continue
+        item.status = "accepted" if not old else "corrected" if old != record else "already present"
+        kept[record.id], first_seen[record.id] = record, item
+    described = [_describe(leak, delivery) for leak in leaks]
+    return Merged([kept[key] for key in sorted(kept)], described, copies)
+
+
+def _reject_id_clashes(delivery: Delivery, kept: dict[str, Record]) -> None:
+    """An id may correct a record, but an id that was merely used again must not erase one."""
+    advice = "To ignore the file's ids, add --set id="
+    first_seen: dict[str, Item] = {}
+    for item, record in delivery.usable():
+        first, old = first_seen.setdefault(record.id, item), kept.get(record.id)
+        if first is not item and first.record and _content(first.record) != _content(record):
+            item.reject(f"the id {record.id!r} is also that of {first.where}. {advice}")
+        elif old and old.images != record.images:
+            item.reject(f"the dataset's record {record.id!r} is of another image. {advice}")
+        elif old and old != record and not _share(tasks_of(old), tasks_of(record)):
+            item.reject(f"the dataset's record {record.id!r} is for another task. {advice}")
+
+
+def _content(record: Record) -> Record:
+    return replace(record, split=None, tags=())
+
+
+def _share(old: Sequence[str], new: Iterable[str]) -> bool:
+    return not old or not set(old).isdisjoint(new)
+
+
+def _describe(leak: Leak, delivery: Delivery) -> tuple[str, list[str]]:
+    images = [tie for tie in dict.fromkeys(tie for tie, _, _ in leak) if " " not in tie]
+    names = {image: " = ".join(delivery.names.get(image, ())) for image in images}
+    if elsewhere := [image for image, name in names.items() if not name]:
+        stored = delivery.store.facts_of(elsewhere).to_pylist()
+        names |= {facts["sha256"]: facts["name"] for facts in stored}
+    places = (
+        f"{names.get(tie, tie)} is " + (f"in {split} of {holder}" if holder else f"put in {split}")
+        for tie, split, holder in leak
+    )
+    return "; ".join(places), images
