@@ -1,0 +1,43 @@
+"""Retrieval on Flickr8k, through a user's commands: python benchmarks/flickr8k.py DATA PROJECT
+
+DATA holds `flickr8k/`. PROJECT is made if need be, and what is up to date in it is reused.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from results import record
+
+# R@1 of two-layer heads on the same frozen backbones, measured on the same files.
+TRAINED_PROJECTIONS = {"image_to_text_r1": 43.1, "text_to_image_r1": 34.6}
+
+
+def vlops(*args: object) -> Any:
+    command = [sys.executable, "-m", "vlops", *map(str, args), "--json"]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def main(data: Path, project: Path) -> None:
+    vlops("init", project, "--name", "flickr")
+    captions = data / "flickr8k" / "Flickr8k.token.txt"
+    vlops("-C", project, "data", "add", "flickr8k", captions, "--skip-rejected")
+    [version] = vlops("-C", project, "run", "--set", "evaluate.split=val")["versions"]
+    scores = vlops("-C", project, "evaluate", version, "--data", "flickr8k")["scores"]["retrieval"]
+    for metric, baseline in TRAINED_PROJECTIONS.items():
+        ours = 100 * scores[metric]["value"]
+        record(
+            f"Flickr8k {metric}, albef",
+            ours=ours,
+            peer=baseline,
+            unit="%",
+            ratio=ours / baseline,
+            target="5 points above trained projections",
+            command="python benchmarks/flickr8k.py DATA PROJECT",
+        )
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
