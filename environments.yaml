@@ -3,14 +3,18 @@
 
 # The embedded Triton, which `vlops serve` runs on this machine.
 local:
-  ports: {http: 8000, grpc: 8001, triton_metrics: 8002, vlops_metrics: 8003, prometheus: 9090}
+  ports: {http: 8000, grpc: 8001, triton_metrics: 8002, vlops_metrics: 8003, prometheus: 8004}
   gate:
     margin: 0.03
 
 # prod:
 #   service: triton-replicas.vlops.svc:8001
 #   repository: s3://my-bucket/models
+#   prometheus: http://prometheus.monitoring.svc:9090
 #   device: cuda
+#   automatic: true
+#   canary: {shares: [0.05, 0.25, 0.5], seconds: 300}
+#   watch: {run_on: kubeflow, new_records: 1000}
 #   gate:
 #     slices: [night]
 #     rules:

@@ -63,7 +63,7 @@ def question(colour="red", seed=0, light=1.0, text=QUESTION):
     return Request("vqa", [picture(colour, seed, light)], [text])
 
 
-def add_pictures(project, count, first_seed=0, light=1.0, name=MODEL, **fields):
+def add_pictures(project, count, first_seed=0, light=1.0, name=MODEL, replace=False, **fields):
     folder = project.root / f"delivery-{name}-{first_seed}"
     folder.mkdir()
     records = []
@@ -73,7 +73,7 @@ def add_pictures(project, count, first_seed=0, light=1.0, name=MODEL, **fields):
         labels = {"caption": colour, "question": QUESTION, "answer": colour}
         records.append({"image": f"{seed}.png", "tags": [colour], **labels, **fields})
     (folder / "labels.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
-    return add_dataset(project, name, folder / "labels.jsonl").dataset
+    return add_dataset(project, name, folder / "labels.jsonl", replace=replace).dataset
 
 
 def write_bundle(folder, salt=0, sees=(1, 1, 1), bias=(0, 0, 0), tasks=TASKS, fault=None):

@@ -30,7 +30,7 @@ def test_from_the_gate_to_a_rollback(shop):
             assert client.ask(MODEL, question())["version"] == first
             run("promote", second, "--waive", "a drill")
             assert client.ask(MODEL, question())["version"] == second
-            assert vlops_json("-C", shop.root, "rollback", MODEL)["live"] == first
+            assert vlops_json("-C", shop.root, "rollback", MODEL)["after"]["live"] == 1
             assert client.ask(MODEL, question())["version"] == first
             [local] = vlops_json("-C", shop.root, "status")["environments"]
             assert [(v["version"], v["requests"]) for v in local["models"][0]["versions"]] == [

@@ -19,7 +19,7 @@ from vlops.release.embedded import running_triton
 from vlops.release.environments import connect
 from vlops.release.gate import run_gate
 from vlops.release.install import has_gpu
-from vlops.release.measurements import read_samples
+from vlops.release.prometheus import read_samples
 from vlops.release.promotion import promote
 from vlops.serving.client import Client, curl_example
 from vlops.serving.runtime import Request

@@ -1,5 +1,8 @@
 """Commands that serve versions, and decide which of them is live."""
 
+import sys
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,12 +10,14 @@ import typer
 from rich.console import RenderableType
 
 from vlops.cli.common import Json, current_project, show, table
-from vlops.core.errors import InconclusiveError, RefusedError
+from vlops.cli.status import describe_status
+from vlops.core.errors import InconclusiveError, RefusedError, UsageError, VlopsError
 
 if TYPE_CHECKING:
-    from vlops.monitoring.status import EnvironmentStatus, ModelStatus, Status, VersionStatus
+    from vlops.monitoring.watch import Decision
+    from vlops.release.changes import Release
     from vlops.release.gate import Verdict
-    from vlops.release.promotion import Release
+    from vlops.release.promotion import Unattended
 
 commands = typer.Typer()
 
@@ -35,19 +40,16 @@ def serve(
     as_json: Json = False,
 ) -> None:
     """Run Triton with whatever is live in the environment, until Ctrl-C."""
-    import sys
-
     from vlops.release.embedded import running_triton
 
     with (
         suppress(KeyboardInterrupt),
-        running_triton(current_project(context), env, free_ports) as server,
+        running_triton(current_project(context), env, free_ports, monitored=True) as server,
     ):
         addresses = {name: server.deployment.address(port) for name, port in server.ports}
-        del addresses["prometheus"]
-        result = {"environment": env, **addresses, "log": server.log}
+        result = addresses | {"prometheus": server.deployment.prometheus, "log": server.log}
         title = f"Triton is serving {env}. Ctrl-C stops it; `vlops status` shows what is live."
-        show(as_json, result, title, *(f"  {k:<15}{v}" for k, v in list(result.items())[1:]))
+        show(as_json, result, title, *(f"  {k:<15}{v}" for k, v in result.items() if v))
         sys.stdout.flush()
         server.wait()
 
@@ -70,13 +72,26 @@ def promote(
     waive: Annotated[
         str | None, typer.Option(metavar="REASON", help="Promote without a pass, and record why.")
     ] = None,
+    canary: Annotated[bool, typer.Option(help="Run the environment's canary, if any.")] = True,
+    unattended: Annotated[
+        bool,
+        typer.Option("--unattended", help="Gate it first, and act only where `automatic` is set."),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Make a version live, once it has passed the gate."""
     from vlops.release import promotion
 
-    release = promotion.promote(current_project(context), ref, env, waive)
-    show(as_json, release, _describe_release(release))
+    project = current_project(context)
+    if not unattended:
+        release = promotion.promote(project, ref, env, waive, canary)
+        show(as_json, release, _describe_release(release))
+        return
+    if waive is not None or not canary:
+        raise UsageError("Only a person may waive the gate or the canary. Leave out --unattended.")
+    result = promotion.promote_unattended(project, ref, env)
+    show(as_json, result, *_describe_unattended(result))
+    raise typer.Exit(EXIT_CODES[result.verdict.outcome] if result.verdict else 0)
 
 
 @commands.command()
@@ -88,10 +103,40 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Go back to the version that was live before, and bar the one that is withdrawn."""
-    from vlops.release import promotion
+    from vlops.release.rollback import rollback
 
-    release = promotion.rollback(current_project(context), model, env, to)
-    show(as_json, release, _describe_release(release))
+    release = rollback(current_project(context), model, env, to)
+    further = release.after.earlier[-1:] if release.after.live == release.before.live else []
+    hints = [f"To go further back, add --to {number}." for number in further]
+    show(as_json, release, _describe_release(release), *hints)
+
+
+@commands.command()
+def resume(context: typer.Context, model: Model, env: Env = "local", as_json: Json = False) -> None:
+    """Allow automatic promotion again after a rollback."""
+    from vlops.release.rollback import resume
+
+    release = resume(current_project(context), model, env)
+    show(as_json, release, f"Automatic promotion of {model} in {env} is not paused.")
+
+
+@commands.command()
+def hold(
+    context: typer.Context,
+    ref: Ref,
+    holder: Annotated[str, typer.Option("--for", metavar="NAME", help="Who needs the version.")],
+    env: Env = "local",
+    end: Annotated[bool, typer.Option("--end", help="End the hold.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Keep a version answering the requests that name it, as a search index needs."""
+    from vlops.release.holds import hold
+
+    release = hold(current_project(context), ref, env, holder, end)
+    number = release.after.held.get(holder)
+    show(
+        as_json, release, f"{holder} holds {f'{release.model}@{number}' if number else 'nothing'}."
+    )
 
 
 @commands.command()
@@ -105,6 +150,31 @@ def status(
 
     result = read_status(current_project(context), env)
     show(as_json, result, *describe_status(result))
+
+
+@commands.command()
+def watch(
+    context: typer.Context,
+    env: Env = "local",
+    once: Annotated[bool, typer.Option("--once", help="Look once and exit, as for cron.")] = False,
+    every: Annotated[float, typer.Option(metavar="SECONDS", min=1, help="Between looks.")] = 60,
+    as_json: Json = False,
+) -> None:
+    """Retrain live models on new data, on lasting drift, or when they score worse."""
+    from vlops.monitoring.watch import watch_once
+
+    project, shown = current_project(context), None
+    while True:
+        decisions = list(watch_once(project, env))
+        if decisions != shown:
+            parts = [part for decision in decisions for part in _describe_decision(decision)]
+            show(as_json, decisions, *parts or [f"Nothing is live in {env}."])
+            sys.stdout.flush()
+        if once:
+            failed = any(decision.action == "error" for decision in decisions)
+            raise typer.Exit(VlopsError.exit_code if failed else 0)
+        shown = decisions
+        time.sleep(every)
 
 
 def describe_verdict(verdict: "Verdict") -> list[RenderableType]:
@@ -121,48 +191,35 @@ def describe_verdict(verdict: "Verdict") -> list[RenderableType]:
     return parts
 
 
-def describe_status(status: "Status") -> list[RenderableType]:
-    return [part for one in status.environments for part in _describe_environment(one)]
-
-
-def _describe_environment(status: "EnvironmentStatus") -> list[RenderableType]:
-    replicas = ", ".join(f"{address} is {state}" for address, state in status.replicas.items())
-    where = f"Triton's gRPC at {replicas}" if replicas else "Triton is stopped"
-    http = f", HTTP at {status.http}" if status.http else ""
-    title = f"{status.environment}: {status.problem or where + http}"
-    if not status.models:
-        return [title, "Nothing is live. `vlops gate` and `vlops promote` release a version."]
-    header = ("version", "role", "requests", "errors", "mean ms", "p95 ms", "queue ms", "batch")
-    rows = [_version_row(version) for model in status.models for version in model.versions]
-    return [title, table(header, rows), *(note for m in status.models for note in _notes(m))]
-
-
-def _version_row(status: "VersionStatus") -> list[str]:
-    def figure(value: float | None, style: str) -> str:
-        if value is None:
-            return "-" if status.requests == 0 else "unknown"
-        return format(value, style)
-
-    errors = ", ".join(f"{count} {cause}" for cause, count in (status.errors or {}).items())
-    return [
-        *(status.version, status.role, figure(status.requests, "d")),
-        "unknown" if status.errors is None else errors or "0",
-        *(figure(status.mean_ms, ".1f"), figure(status.p95_ms, "g")),
-        *(figure(status.queue_ms, ".1f"), figure(status.batch_size, ".1f")),
-    ]
-
-
-def _notes(status: "ModelStatus") -> list[str]:
-    notes = []
-    if status.disagreeing:
-        notes.append(f"{', '.join(status.disagreeing)} does not serve {status.model} as recorded.")
-    if status.state.barred:
-        notes.append(f"Barred: {', '.join(f'{status.model}@{n}' for n in status.state.barred)}.")
-    return notes
-
-
 def _describe_release(release: "Release") -> str:
-    if release.live == release.was_live:
-        return f"{release.live} stays live in {release.environment}."
-    replaced = f", in place of {release.was_live}" if release.was_live else ""
-    return f"{release.live} is live in {release.environment}{replaced}."
+    model, before, after = release.model, release.before, release.after
+    verb = "stays" if before.live == after.live else "is"
+    text = f"{model}@{after.live} {verb} live in {release.environment}"
+    if before.live not in (None, after.live):
+        text += f", in place of {model}@{before.live}"
+    elif before.canary and not after.canary:
+        text += f", and the canary, {model}@{before.canary.version}, is withdrawn"
+    return text + "."
+
+
+def _describe_unattended(result: "Unattended") -> Iterator[RenderableType]:
+    if result.verdict:
+        yield from describe_verdict(result.verdict)
+    if result.skipped:
+        yield f"{result.version} was not promoted: {result.skipped}."
+    if result.release:
+        yield _describe_release(result.release)
+
+
+def _describe_decision(decision: "Decision") -> Iterator[RenderableType]:
+    advice = {
+        "none": "no reason to retrain",
+        "ask for labels": "needs new labels; add some of its recent inputs with `vlops data add`",
+        "wait": "not retrained yet",
+        "retrain": "retrained",
+        "error": "failed",
+    }
+    yield f"{decision.model}: {advice[decision.action]}"
+    yield from (f"  {reason}" for reason in decision.reasons)
+    for result in decision.versions:
+        yield from _describe_unattended(result)

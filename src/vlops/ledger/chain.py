@@ -4,6 +4,7 @@ import getpass
 import json
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import sqlalchemy as sql
+from filelock import FileLock
 
 from vlops.core.errors import VlopsError
 from vlops.core.files import digest_of
@@ -114,6 +116,19 @@ class Ledger:
                 yield
             finally:
                 self._transaction = None
+
+    @contextmanager
+    def exclusive(self, name: str) -> Iterator[None]:
+        """A lock for long work, shared by all who use this ledger. It ends with its process."""
+        key = zlib.crc32(name.encode())
+        if self._engine.name == "sqlite":
+            with FileLock(f"{self._engine.url.database}.{key}.lock"):
+                yield
+            return
+        with self._connection() as connection:
+            connection.execute(sql.select(sql.func.pg_advisory_lock(key)))
+            connection.commit()
+            yield
 
     @contextmanager
     def _connection(self) -> Iterator[sql.Connection]:

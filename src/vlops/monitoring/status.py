@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from prometheus_client.samples import Sample
@@ -10,14 +11,14 @@ from vlops.core.errors import VlopsError
 from vlops.core.project import Project
 from vlops.ledger.chain import Ledger
 from vlops.release.environments import Deployment, find_deployment
-from vlops.release.measurements import read_samples
-from vlops.release.rollout import serves
-from vlops.release.settings import read_environment, read_environments
+from vlops.release.prometheus import firing_alerts, read_samples
+from vlops.release.rollout import keep_reconciled, serves
+from vlops.release.settings import read_environments
 from vlops.release.state import State, read_states
 from vlops.serving.client import Client
 from vlops.serving.triton.protocol import worker_name
 
-UP, DOWN = "up", "down"
+GPU_FIGURES = ("utilization", "memory_used_bytes", "memory_total_bytes")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class VersionStatus:
     # These two are Triton's own.
     inferences: int | None
     queue_ms: float | None
+    # By "task signal", over the last half hour.
+    drift: dict[str, float] | None
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,11 @@ class EnvironmentStatus:
     replicas: dict[str, str]
     http: str | None
     models: list[ModelStatus]
+    prometheus: str | None
+    # The labels of each alert that is firing, or None if that is unknown.
+    alerts: list[dict[str, str]] | None
+    # By GPU: its `utilization`, `memory_used_bytes` and `memory_total_bytes`.
+    gpus: dict[str, dict[str, float]]
     # Why the replicas could not be listed.
     problem: str | None
 
@@ -65,8 +73,7 @@ class Status:
 
 
 def read_status(project: Project, environment: str | None = None) -> Status:
-    if environment:
-        read_environment(project, environment)
+    """Every environment's status. A release that was interrupted is finished first."""
     names = [environment] if environment else read_environments(project)
     return Status([_environment_status(find_deployment(project, name)) for name in names])
 
@@ -80,20 +87,43 @@ def _environment_status(deployment: Deployment) -> EnvironmentStatus:
     except (VlopsError, OSError) as error:
         problem = str(error)
     up = [client for client in clients if client.is_up()]
-    samples = read_samples(deployment)
+
+    def disagreeing(model: str, state: State) -> list[str]:
+        return [replica.address for replica in up if not serves(replica, ledger, model, state)]
+
+    if any(disagreeing(*pair) for pair in read_states(ledger, deployment.name).items()):
+        keep_reconciled(deployment)
+    samples, alerts = read_samples(deployment), None
+    with suppress(VlopsError):
+        alerts = firing_alerts(deployment)
     models = [
         ModelStatus(
             model,
             state,
-            [replica.address for replica in up if not serves(replica, ledger, model, state)],
+            disagreeing(model, state),
             [_version_status(samples, model, state, number) for number in state.served],
         )
         for model, state in read_states(ledger, deployment.name).items()
         if state.live
     ]
-    replicas = {client.address: UP if client in up else DOWN for client in clients}
-    http = deployment.ports and deployment.address(deployment.ports.http)
-    return EnvironmentStatus(deployment.name, replicas, http or None, models, problem)
+    return EnvironmentStatus(
+        environment=deployment.name,
+        replicas={client.address: "up" if client in up else "down" for client in clients},
+        http=deployment.address(deployment.ports.http) if deployment.ports else None,
+        models=models,
+        prometheus=deployment.prometheus,
+        alerts=alerts,
+        gpus=_gpus(samples),
+        problem=problem,
+    )
+
+
+def _gpus(samples: Sequence[Sample]) -> dict[str, dict[str, float]]:
+    gpus: dict[str, dict[str, float]] = {}
+    for name, labels, value, *_ in samples:
+        if (figure := name.removeprefix("nv_gpu_")) in GPU_FIGURES:
+            gpus.setdefault(labels["gpu_uuid"], {})[figure] = value
+    return gpus
 
 
 def _version_status(
@@ -125,6 +155,11 @@ def _version_status(
     buckets = totals("vlops_request_seconds_bucket", "le")
     within = [float(le) for le, count in buckets.items() if count >= 0.95 * buckets["+Inf"] > 0]
     inferences = totals("nv_inference_count", "")
+    drift = {
+        f"{sample.labels['task']} {sample.labels['signal']}": sample.value
+        for sample in own
+        if sample.name == "vlops:drift"
+    }
     canary = state.canary and state.canary.version
     return VersionStatus(
         version=f"{model}@{number}",
@@ -137,4 +172,5 @@ def _version_status(
         batch_size=mean("vlops_batch_size"),
         inferences=int(inferences.total()) if inferences else None,
         queue_ms=ratio("nv_inference_queue_duration_us", "nv_inference_request_success", 1e-3),
+        drift=drift or None,
     )

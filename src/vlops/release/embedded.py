@@ -1,10 +1,11 @@
 """Running NVIDIA's Triton on this machine: the embedded server, or an environment's replica."""
 
+import json
 import secrets
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,7 +17,9 @@ from vlops.core.project import Project
 from vlops.release import processes
 from vlops.release.environments import SERVER_FILE, SERVER_LOCK, Deployment, find_deployment
 from vlops.release.install import has_gpu, install_triton
-from vlops.release.rollout import reconcile
+from vlops.release.prometheus import running_prometheus
+from vlops.release.repository import Repository
+from vlops.release.rollout import keep_reconciled, reconcile
 from vlops.release.settings import Ports
 from vlops.serving.client import KEY_HEADER, Client
 
@@ -24,6 +27,7 @@ __all__ = ["Server", "install_triton", "running_triton"]
 
 # Each of these would let a caller run code, or read memory or files.
 RESTRICTED = "model-repository,shared-memory,trace,logging"
+SECONDS_BETWEEN_CHECKS = 10
 
 
 @dataclass(frozen=True)
@@ -34,16 +38,23 @@ class Server:
     log: Path
 
     def wait(self) -> None:
-        """Serve until interrupted."""
-        self.process.wait()
+        """Serve until interrupted. Meanwhile, restart any model whose process has died."""
+        while self.process.poll() is None:
+            if self.deployment.settings.embedded:
+                keep_reconciled(self.deployment)
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(SECONDS_BETWEEN_CHECKS)
         raise processes.stopped("Triton", self.log)
 
 
 @contextmanager
 def running_triton(
-    project: Project, environment: str = "local", free_ports: bool = False
+    project: Project, environment: str = "local", free_ports: bool = False, monitored: bool = False
 ) -> Iterator[Server]:
-    """Serve what the environment has live. Other commands find the server by themselves."""
+    """Serve what the environment has live. Other commands find the server by themselves.
+
+    If it is `monitored`, Prometheus runs beside the embedded Triton.
+    """
     deployment = find_deployment(project, environment)
     ports = processes.pick_free_ports() if free_ports else deployment.settings.ports
     if not deployment.settings.embedded:
@@ -51,7 +62,7 @@ def running_triton(
         with _triton(deployment, ports) as server:
             yield server
         return
-    with _embedded(deployment, ports) as server:
+    with _embedded(deployment, ports, monitored) as server:
         reconcile(server.deployment)
         yield server
 
@@ -68,7 +79,7 @@ def reachable(project: Project, environment: str) -> Iterator[Deployment]:
 
 
 @contextmanager
-def _embedded(deployment: Deployment, ports: Ports) -> Iterator[Server]:
+def _embedded(deployment: Deployment, ports: Ports, monitored: bool = False) -> Iterator[Server]:
     file = deployment.folder / SERVER_FILE
     with ExitStack() as stack:
         try:
@@ -78,12 +89,15 @@ def _embedded(deployment: Deployment, ports: Ports) -> Iterator[Server]:
                 f"Triton is already running for {deployment.name}. `vlops status` shows where."
             ) from None
         file.unlink(missing_ok=True)
-        deployment = replace(deployment, key=secrets.token_hex(), ports=ports)
+        key, url = secrets.token_hex(), deployment.prometheus
+        if monitored and not url:
+            url = stack.enter_context(running_prometheus(deployment, ports))
+        deployment = replace(deployment, key=key, ports=ports, prometheus=url)
         server = stack.enter_context(_triton(deployment, ports))
         stack.callback(file.unlink, missing_ok=True)
         with atomic(file) as draft:
             draft.touch(0o600)
-            draft.write_text(f'{{"key": "{deployment.key}", "ports": {ports.model_dump_json()}}}')
+            draft.write_text(json.dumps({"key": key, "ports": dict(ports), "prometheus": url}))
         yield server
 
 
@@ -100,8 +114,7 @@ def _triton(deployment: Deployment, ports: Ports) -> Iterator[Server]:
     host = settings.host
     processes.require_free(host, ports, "http", "grpc", "triton_metrics", "vlops_metrics")
     triton = install_triton()
-    if "://" not in deployment.repository:
-        Path(deployment.repository).mkdir(parents=True, exist_ok=True)
+    Repository(deployment.repository).create()
     command: list[str | Path] = [
         triton.home / "bin/tritonserver",
         f"--backend-directory={triton.home / 'backends'}",
@@ -109,6 +122,9 @@ def _triton(deployment: Deployment, ports: Ports) -> Iterator[Server]:
         *("--model-control-mode=explicit", "--load-model=*", "--disable-auto-complete-config"),
         # One model that cannot load must not take the others down.
         *("--exit-on-error=false", "--strict-readiness=false"),
+        "--exit-timeout-secs=10",
+        # A pooled request keeps its model in memory after that has been unloaded.
+        "--grpc-infer-allocation-pool-size=0",
         # The threads that carry the routers' calls to the workers.
         "--backend-config=python,thread-pool-size=64",
         f"--http-restricted-api={RESTRICTED}:{KEY_HEADER}={key}",

@@ -28,6 +28,8 @@ class Deployment:
     key: str | None
     # The embedded Triton's ports, while it runs.
     ports: Ports | None
+    # The URL of the Prometheus that scrapes it.
+    prometheus: str | None
 
     @property
     def folder(self) -> Path:
@@ -69,8 +71,10 @@ def find_deployment(project: Project, environment: str) -> Deployment:
     folder = environment_folder(project, environment)
     if settings.embedded and _is_held(folder / SERVER_LOCK) and (folder / SERVER_FILE).exists():
         server = read_json(folder / SERVER_FILE)
-        return Deployment(project, environment, settings, server["key"], Ports(**server["ports"]))
-    return Deployment(project, environment, settings, os.environ.get(settings.key_variable), None)
+        key, ports, prometheus = server["key"], Ports(**server["ports"]), server["prometheus"]
+    else:
+        key, ports, prometheus = os.environ.get(settings.key_variable), None, settings.prometheus
+    return Deployment(project, environment, settings, key, ports, prometheus)
 
 
 def connect(project: Project, environment: str = "local") -> Client:

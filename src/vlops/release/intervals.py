@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 
-DRAWS = 4000
+# The draws are made in rounds, to bound their memory.
+DRAWS, ROUNDS = 4000, 40
 # Plain resampling is certain of thirty equal results. So half an image with the worst score, and
 # half a one with the best, join the real ones, as in Jeffreys's interval for a proportion.
 PRIOR_IMAGES = 0.5
@@ -55,6 +56,7 @@ def resample(
     kinds = np.vstack([kinds, [worst * size, size], [size, size]])
     shapes = np.append(counts, [PRIOR_IMAGES, PRIOR_IMAGES])
     random = np.random.default_rng(0)
-    sums = np.array([random.standard_gamma(shapes) @ kinds for _ in range(DRAWS)])
+    weights = (random.standard_gamma(shapes, (DRAWS // ROUNDS, len(shapes))) for _ in range(ROUNDS))
+    sums = np.vstack([some @ kinds for some in weights])
     low, high = np.quantile(sums[:, 0] / sums[:, 1], [1 - confidence, confidence])
     return Interval(float(values.mean()), float(low), float(high), len(values), len(totals))

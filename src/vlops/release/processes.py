@@ -14,7 +14,7 @@ from vlops.core.errors import VlopsError
 from vlops.release.settings import FILE, Ports
 
 START_SECONDS = 900
-STOP_SECONDS = 40
+STOP_SECONDS = 15
 PR_SET_PDEATHSIG = 1
 
 

@@ -35,10 +35,19 @@ sys.path.insert(0, str(Path(__file__).parent / "bundle/{RUNTIME}"))
 class Repository:
     def __init__(self, address: str) -> None:
         self.address = address
+        options: dict[str, Any] = {"use_listings_cache": False}
+        # Triton's way to name an S3 service other than Amazon's.
+        if custom := re.fullmatch(r"s3://(https?://[^/]+:\d+)/(.+)", address):
+            address, options["endpoint_url"] = f"s3://{custom[2]}", custom[1]
         try:
-            self._files, self._root = fsspec.url_to_fs(address, use_listings_cache=False)
+            self._files, self._root = fsspec.url_to_fs(address, **options)
         except ImportError:
             raise UsageError(f"{address} needs S3 support: pip install 'vlops[s3]'.") from None
+
+    def create(self) -> None:
+        """Triton does not start on a repository that is not there, and S3 has no empty folders."""
+        if not self._has(""):
+            self.write_exporter()
 
     def claim(self, model: str, owner: str) -> None:
         """Refuse to touch a model of this name that somebody else put here."""
@@ -55,7 +64,15 @@ class Repository:
         return {PurePosixPath(path).name for path in self._files.ls(self._root, detail=False)}
 
     def has_worker(self, model: str, version: int) -> bool:
-        return self._has(f"{worker_name(model, version)}/{CONFIG}")
+        name = worker_name(model, version)
+        return self._has(f"{name}/{CONFIG}") and self._has(f"{name}/{FOLDER}/bundle/{MANIFEST}")
+
+    def routing(self, model: str) -> dict[str, Any] | None:
+        """What a replica that starts now would serve."""
+        if not self._has(f"{model}/{CONFIG}"):
+            return None
+        config = text_format.Parse(self._read(f"{model}/{CONFIG}"), ModelConfig())
+        return json.loads(config.parameters["vlops"].string_value)
 
     def tasks(self, model: str, version: int) -> list[str]:
         manifest = self._read(f"{worker_name(model, version)}/{FOLDER}/bundle/{MANIFEST}")
@@ -93,10 +110,10 @@ class Repository:
     def _write_model(
         self, name: str, module: str, config: dict[str, Any], settings: Any, prelude: str = ""
     ) -> None:
-        for source in Path(triton.__file__).parent.glob("*.py"):
-            self._write(f"{name}/{FOLDER}/{source.name}", source.read_bytes())
-        entry = f"{prelude}from .{module} import TritonPythonModel\n"
-        self._write(f"{name}/{FOLDER}/model.py", entry.encode())
+        code = {file.name: file.read_bytes() for file in Path(triton.__file__).parent.glob("*.py")}
+        code["model.py"] = f"{prelude}from .{module} import TritonPythonModel\n".encode()
+        for file, data in code.items():
+            self._write(f"{name}/{FOLDER}/{file}", data)
         config = config | {
             "backend": "python",
             # One process, which picks its device itself.

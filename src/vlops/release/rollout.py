@@ -2,22 +2,20 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Any
-
-from filelock import FileLock
 
 from vlops.core.errors import RefusedError, VlopsError
 from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import Version, find_version
 from vlops.release.environments import Deployment
 from vlops.release.repository import Repository, worker_versions
-from vlops.release.state import State, read_states
+from vlops.release.state import State, read_state, read_states
 from vlops.serving.bundle import verify_bundle
-from vlops.serving.client import Client
+from vlops.serving.client import Client, DeadModelError
 from vlops.serving.triton.protocol import EXPORTER, worker_name
 
 log = logging.getLogger(__name__)
@@ -27,19 +25,25 @@ log = logging.getLogger(__name__)
 SWITCH_PAUSES = (0, 1.1)
 
 
-@contextmanager
-def exclusive(deployment: Deployment, model: str) -> Iterator[None]:
+def exclusive(ledger: Ledger, environment: str, model: str) -> AbstractContextManager[None]:
     """Let one command at a time change a model in an environment."""
-    with FileLock(deployment.folder / f"{model}.lock"):
-        yield
+    return ledger.exclusive(f"release {environment} {model}")
 
 
 def reconcile(deployment: Deployment) -> None:
     """Bring every replica that is up to the state that the ledger holds for each model."""
     ledger = Ledger.of(deployment.project)
     for model in read_states(ledger, deployment.name):
-        with exclusive(deployment, model):
-            Rollout(deployment, ledger, model).apply(read_states(ledger, deployment.name)[model])
+        with exclusive(ledger, deployment.name, model):
+            Rollout(deployment, ledger, model).apply(read_state(ledger, deployment.name, model))
+
+
+def keep_reconciled(deployment: Deployment) -> None:
+    """Reconcile, for a command that has other work to go on with if that fails."""
+    try:
+        reconcile(deployment)
+    except (VlopsError, OSError) as error:
+        log.warning("%s could not be brought to its recorded state. %s", deployment.name, error)
 
 
 def serves(replica: Client, ledger: Ledger, model: str, state: State) -> bool:
@@ -80,11 +84,12 @@ class Rollout:
             self._remove(self._model)
             return
         tasks = {str(n): self._repository.tasks(self._model, n) for n in state.served}
-        behind = self._behind(self._replicas, state)
+        routing, behind = _routing(state) | {"tasks": tasks}, self._behind(self._replicas, state)
+        if not behind and self._repository.routing(self._model) == routing:
+            return
         for pause in SWITCH_PAUSES:
             time.sleep(pause)
-            # Written even if no replica is behind: one that restarts reads it.
-            self._repository.write_router(self._model, _routing(state) | {"tasks": tasks})
+            self._repository.write_router(self._model, routing)
             _in_parallel(lambda replica: replica.load(self._model), behind)
             if not (behind := self._behind(behind, state)):
                 return
@@ -123,11 +128,11 @@ class Rollout:
         for version in versions:
             name = worker_name(version.model, version.number)
             if name in loaded:
-                with suppress(VlopsError):
+                try:
                     self._check(replica, version)
                     continue
-                # Triton calls a model ready even after its process has died.
-                replica.unload(name)
+                except DeadModelError:
+                    replica.unload(name)
             replica.load(name)
             self._check(replica, version)
 

@@ -12,7 +12,7 @@ from vlops.serving.client import Tls
 FILE = "environments.yaml"
 
 Port = Annotated[int, Field(ge=1, le=65535)]
-Share = Annotated[float, Field(gt=0, le=1)]
+Share = Annotated[float, Field(gt=0, lt=1)]
 Address = Annotated[str, StringConstraints(pattern=r"^[^/\s]+:\d+$")]
 
 
@@ -21,7 +21,7 @@ class Ports(Settings):
     grpc: Port = 8001
     triton_metrics: Port = 8002
     vlops_metrics: Port = 8003
-    prometheus: Port = 9090
+    prometheus: Port = 8004
 
 
 class Rule(Settings):
@@ -56,6 +56,28 @@ class Gate(Settings):
     min_images: int = Field(30, ge=2)
 
 
+class Canary(Settings):
+    shares: list[Share] = Field([0.05, 0.25, 0.5], min_length=1)
+    # The least and the most seconds spent at each share.
+    seconds: float = Field(300, gt=0)
+    patience: float = 1800
+    min_requests: int = Field(100, ge=1)
+    max_error_rate: float = Field(0.01, ge=0, lt=1)
+    max_slowdown: float = Field(2, ge=1)
+
+    @model_validator(mode="after")
+    def _can_end_well(self) -> Self:
+        if self.patience <= self.seconds:
+            raise ValueError("`patience` must be more than `seconds`")
+        return self
+
+
+class Watch(Settings):
+    run_on: Literal["local", "kfp-local", "kubeflow"] = "local"
+    new_records: int = Field(1000, ge=1)
+    cool_down_hours: float = Field(24, ge=0)
+
+
 class Environment(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     # Where `vlops serve` listens.
@@ -68,8 +90,12 @@ class Environment(Settings):
     repository: str | None = None
     key_variable: str = "VLOPS_ADMIN_KEY"
     tls: Tls | None = None
-    prometheus: str | None = None
+    prometheus: Annotated[str, StringConstraints(pattern=r"^https?://")] | None = None
     gate: Gate = Gate()
+    canary: Canary | None = None
+    # Whether `vlops watch` and pipelines may gate and promote the versions that they train.
+    automatic: bool = False
+    watch: Watch = Watch()
 
     @property
     def embedded(self) -> bool:

@@ -1,9 +1,12 @@
 """What an environment should serve. Each release entry in the ledger holds the whole of it."""
 
-from dataclasses import asdict, dataclass, field
+import time
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
+from vlops.core.errors import RefusedError
 from vlops.ledger.chain import Entry, Ledger
+from vlops.ledger.versions import Version
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,9 @@ class State:
     @classmethod
     def from_entry(cls, entry: Entry) -> Self:
         values = entry.body["state"]
-        return cls(**values | {"canary": values["canary"] and Trial(**values["canary"])})
+        canary = values["canary"]
+        running = canary and canary["until"] > time.time()
+        return cls(**values | {"canary": Trial(**canary) if running else None})
 
     @property
     def served(self) -> list[int]:
@@ -48,6 +53,27 @@ class State:
         """Also those that stay loaded: the next to roll back to, and the last one withdrawn,
         which may still be finishing requests."""
         return {*self.served, *self.earlier[-1:], *self.barred[-1:]}
+
+    def barring(self, version: int) -> Self:
+        earlier, barred = without(self.earlier, version), [*self.barred, version]
+        return replace(self, canary=None, earlier=earlier, barred=barred)
+
+    def require_open_to(self, version: Version, since: Self) -> None:
+        """Refuse to go on releasing a version if another command has got in first."""
+        if (self.live, self.barred) != (since.live, since.barred):
+            raise RefusedError(
+                f"Another command has changed what is live, which is now {version.model}@"
+                f"{self.live}. Gate {version.ref} again."
+            )
+        if self.canary and self.canary.version != version.number:
+            raise RefusedError(
+                f"{version.model}@{self.canary.version} is on trial as a canary. Wait for that to "
+                "end, or withdraw it with `vlops rollback`."
+            )
+
+
+def without(versions: list[int], version: int) -> list[int]:
+    return [number for number in versions if number != version]
 
 
 def releases(ledger: Ledger, environment: str, model: str | None = None) -> list[Entry]:

@@ -17,13 +17,17 @@ from vlops.serving.triton.protocol import PARTS, PROBE, SCHEMA, pack, to_array
 if TYPE_CHECKING:
     from vlops.serving.runtime import Request
 
-__all__ = ["SCHEMA", "Client", "Tls", "curl_example"]
+__all__ = ["SCHEMA", "Client", "DeadModelError", "Tls", "curl_example"]
 
 KEY_HEADER = "admin-key"
 ASK_SECONDS = 120
 PROBE_SECONDS = 30
 CONNECT_SECONDS = 2
 LOAD_SECONDS = 900
+
+
+class DeadModelError(VlopsError):
+    """A model's process has died. Triton goes on calling the model ready."""
 
 
 class Tls(Settings):
@@ -118,6 +122,8 @@ class Client:
         except InferenceServerException as error:
             # Triton follows a Python exception with its traceback.
             message = error.message().partition("\n\nAt:")[0]
+            if "is not healthy" in message:
+                raise DeadModelError(f"Triton at {self.address}: {message}") from None
             if "is restricted" in message:
                 message = "the key is wrong. Set the variable that `key_variable` names."
             elif "Request for unknown model" in message:

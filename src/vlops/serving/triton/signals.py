@@ -44,7 +44,8 @@ def measure(
     if texts:
         signals["text_length"] = len(texts[0])
     for prediction in predictions(result)[:1]:
-        signals["confidence"] = prediction["confidence"]
+        # Unrounded, the last digits of confidences near 1 would decide the bin.
+        signals["confidence"] = round(prediction["confidence"], 3)
         if "answer" in prediction:
             signals["answer"] = zlib.crc32(prediction["answer"].encode()) % HASHES
     for kind in ("image_embedding", "text_embedding"):

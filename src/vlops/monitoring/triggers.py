@@ -1,0 +1,81 @@
+"""Reasons to retrain: enough new data, sustained drift, or worse scores on new labels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from vlops.core.files import digest_of
+from vlops.core.project import Project
+from vlops.core.records import Record, Split
+from vlops.core.settings import split_ref
+from vlops.data.datasets import Dataset, open_dataset
+from vlops.evaluation.scores import score_bundle
+from vlops.ledger.versions import Version
+from vlops.release.environments import Deployment
+from vlops.release.intervals import resample
+from vlops.release.prometheus import firing_alerts
+from vlops.release.rules import Column
+from vlops.release.settings import Gate
+from vlops.serving.bundle import Manifest
+from vlops.tasks import TASKS
+
+TRAINING = ("pretrain", "finetune")
+MOST_IMAGES_SCORED = 1000
+
+
+@dataclass(frozen=True)
+class _Selection(Dataset):
+    """Some of a dataset's records, to be scored whatever split they are in."""
+
+    chosen: Sequence[Record] = field(default=())
+
+    def records(self, split: Split | None = None) -> list[Record]:
+        return list(self.chosen)
+
+
+def training_data(project: Project, version: Version) -> list[tuple[Dataset, Dataset]]:
+    """Each dataset as the version was trained on it, and as it is now."""
+    refs = sorted({ref for stage in TRAINING for ref in version.datasets[stage]})
+    return [(open_dataset(project, r), open_dataset(project, split_ref(r)[0])) for r in refs]
+
+
+def added_records(then: Dataset, now: Dataset, split: Split | None = None) -> list[Record]:
+    if then.digest == now.digest:
+        return []
+    known = set(then.records(split))
+    return [record for record in now.records(split) if record not in known]
+
+
+def drifted_signals(deployment: Deployment, live: Version) -> list[str]:
+    """The signals whose alert is firing. Prometheus fires it only once the drift has lasted."""
+    wanted = {"alertname": "VlopsDrift", "model": live.model, "version": str(live.number)}
+    if not deployment.prometheus:
+        return []
+    alerts = firing_alerts(deployment)
+    return sorted({alert["signal"] for alert in alerts if wanted.items() <= alert.items()})
+
+
+def decayed_metrics(project: Project, live: Version, gate: Gate) -> Iterator[str]:
+    """Where the version scores clearly worse on records that came after it than on its test set."""
+    bundle = project.store.fetch(live.bundle_key)
+    tested_on = [open_dataset(project, ref) for ref in live.datasets["evaluate"]]
+    # Retrieval gets harder with more images, so no more are taken than the test set has.
+    most = min(MOST_IMAGES_SCORED, sum(len(dataset.images("test")) for dataset in tested_on))
+    tasks = [TASKS[name] for name in Manifest.read(bundle).tasks]
+    for then, now in training_data(project, live):
+        if not (added := added_records(then, now)):
+            continue
+        seen = then.images("train")
+        labelled = {r for task in tasks for r in task.select(added) if seen.isdisjoint(r.images)}
+        images = set(sorted({record.images for record in labelled})[:most])
+        if len(images) < gate.min_images:
+            continue
+        chosen = [record for record in added if record.images in images]
+        digest = digest_of([now.digest, [record.id for record in chosen]])
+        fresh = _Selection(project, now.name, now.number, digest, now.file, None, {}, chosen)
+        before = Column.all_of(score_bundle(project, bundle, tested_on))
+        for (task, metric), column in Column.all_of(score_bundle(project, bundle, [fresh])).items():
+            if metric in TASKS[task].headline_metrics and (task, metric) in before:
+                was = before[task, metric].values.mean()
+                interval = resample(column.values, column.images, gate.confidence)
+                if interval.judge(was - gate.margin, gate.min_images) == "fail":
+                    yield f"{task} {metric} is {interval.mean:.3f} on new labels, from {was:.3f}"
