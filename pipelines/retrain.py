@@ -1,14 +1,25 @@
 """The retraining pipeline: one containerized task for each stage of dvc.yaml."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 from kfp import dsl
 
 from components.stage import collect_results, run_stage
+from pipelines.promote import promote
 
 
-def retrain(graph: Mapping[str, Sequence[str]], image: str, remote: str, snapshot: str):
-    """`graph` has each stage's parents, parents first. The last two arguments become defaults."""
+def retrain(
+    graph: Mapping[str, Sequence[str]],
+    image: str,
+    remote: str,
+    snapshot: str,
+    environments: Sequence[str] = (),
+):
+    """`graph` has each stage's parents, parents first. `remote` and `snapshot` become defaults.
+
+    Each version that is registered is then offered to the `environments`.
+    """
     run, collect = (
         dsl.component(function, base_image=image, install_kfp_package=False)
         for function in (run_stage, collect_results)
@@ -27,6 +38,15 @@ def retrain(graph: Mapping[str, Sequence[str]], image: str, remote: str, snapsho
             task.set_display_name(stage).set_env_variable("VLOPS_IMAGE", image)
             # Kubeflow's cache goes by names. DVC's, inside the task, goes by content.
             tasks[stage] = task.set_caching_options(False)
+        for stage, environment in product(graph, environments):
+            if stage.startswith("register@"):
+                promote(image)(
+                    version=stage.removeprefix("register@"),
+                    environment=environment,
+                    remote=remote,
+                    snapshot=snapshot,
+                    upstream=outputs_of([stage]),
+                ).set_display_name(f"promote to {environment}")
         last = [stage for stage in graph if not any(stage in some for some in graph.values())]
         return collect(upstream=outputs_of(last)).set_caching_options(False).output
 

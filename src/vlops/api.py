@@ -12,7 +12,8 @@ from vlops.orchestration.prediction import predict, predict_file
 from vlops.orchestration.runs import preview, run
 from vlops.release.embedded import running_triton
 from vlops.release.gate import run_gate
-from vlops.release.promotion import promote, rollback
+from vlops.release.promotion import promote
+from vlops.release.rollback import rollback
 
 __all__ = [
     "InconclusiveError",

@@ -12,7 +12,8 @@ from rich.rule import Rule
 from vlops.cli.audit import describe_lineage
 from vlops.cli.common import Json, show, table
 from vlops.cli.models import scores_table
-from vlops.cli.release import describe_status, describe_verdict
+from vlops.cli.release import describe_verdict
+from vlops.cli.status import describe_status
 from vlops.core.errors import UsageError
 from vlops.core.project import Project
 

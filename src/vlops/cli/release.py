@@ -91,7 +91,8 @@ def promote(
         raise UsageError("Only a person may waive the gate or the canary. Leave out --unattended.")
     result = promotion.promote_unattended(project, ref, env)
     show(as_json, result, *_describe_unattended(result))
-    raise typer.Exit(EXIT_CODES[result.verdict.outcome] if result.verdict else 0)
+    if result.verdict:
+        raise typer.Exit(EXIT_CODES["fail" if result.refused else result.verdict.outcome])
 
 
 @commands.command()
@@ -175,6 +176,14 @@ def watch(
             raise typer.Exit(VlopsError.exit_code if failed else 0)
         shown = decisions
         time.sleep(every)
+
+
+@commands.command(hidden=True)
+def release_task(ref: str, env: str, remote: str, snapshot: str, upstream: str) -> None:
+    """Gate and promote from an empty folder. Components call this."""
+    from vlops.orchestration.tasks import run_release_task
+
+    show(True, run_release_task(ref, env, remote, snapshot, upstream))
 
 
 def describe_verdict(verdict: "Verdict") -> list[RenderableType]:

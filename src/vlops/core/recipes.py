@@ -112,6 +112,8 @@ class Recipe(Architecture):
     seed: NonNegativeInt = 0
     pretrain: list[Phase]
     finetune: list[Phase]
+    # Of the bundle's image graph. int8 is for serving on CPUs.
+    precision: Literal["float32", "int8"] = "float32"
     evaluate: Evaluation = Evaluation()
 
     @field_validator("pretrain", "finetune", mode="before")

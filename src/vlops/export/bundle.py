@@ -11,10 +11,12 @@ from PIL import Image
 from vlops.core.code import PACKAGE, code_files
 from vlops.core.errors import RefusedError, VlopsError
 from vlops.core.files import atomic
+from vlops.core.preprocessing import to_pixels
 from vlops.core.progress import progress
 from vlops.export.graphs import ImageGraph, PairGraph, TextGraph, check_graph, write_graph
+from vlops.export.quantize import quantize_image_graph
 from vlops.modeling.model import load_model
-from vlops.serving.bundle import GOLDEN_IMAGE, RUNTIME, TOKENIZER, Golden, Manifest
+from vlops.serving.bundle import GOLDEN_IMAGE, RUNTIME, TOKENIZER, Golden, Manifest, Precision
 from vlops.serving.runtime import Request, Runtime
 from vlops.tasks import TASKS
 
@@ -23,7 +25,13 @@ RUNTIME_LIBRARIES = ("onnxruntime", "tokenizers", "pillow")
 GOLDEN_TEXT = "What colour is the café's sign at the top left?"
 
 
-def export_bundle(checkpoint: Path, root: Path, tasks: Sequence[str], folder: Path) -> None:
+def export_bundle(
+    checkpoint: Path,
+    root: Path,
+    tasks: Sequence[str],
+    folder: Path,
+    precision: Precision = "float32",
+) -> None:
     """Write a bundle for those of `tasks` that the checkpoint was trained for."""
     model = load_model(checkpoint, root)
     description = model.description
@@ -40,6 +48,7 @@ def export_bundle(checkpoint: Path, root: Path, tasks: Sequence[str], folder: Pa
         labels={task: labels for task, labels in description.labels.items() if task in served},
         image_size=description.architecture.vision.image_size,
         max_tokens=description.architecture.text.max_tokens,
+        precision=precision,
         libraries={name: version(name) for name in RUNTIME_LIBRARIES},
     )
     torch.manual_seed(0)
@@ -52,6 +61,9 @@ def export_bundle(checkpoint: Path, root: Path, tasks: Sequence[str], folder: Pa
         model.tokenizer.save(str(draft / TOKENIZER))
         _copy_runtime(draft / RUNTIME / "vlops")
         _golden_image().save(draft / GOLDEN_IMAGE)
+        if precision == "int8":
+            pixels = to_pixels((draft / GOLDEN_IMAGE).read_bytes(), manifest.image_size)
+            quantize_image_graph(draft / "image.onnx", pixels)
         manifest.seal(draft)
         manifest.model_copy(update={"golden": _golden_results(draft)}).seal(draft)
 

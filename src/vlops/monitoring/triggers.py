@@ -1,8 +1,10 @@
 """Reasons to retrain: enough new data, sustained drift, or worse scores on new labels."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from vlops.core.errors import VlopsError
 from vlops.core.files import digest_of
 from vlops.core.project import Project
 from vlops.core.records import Record, Split
@@ -18,7 +20,8 @@ from vlops.release.settings import Gate
 from vlops.serving.bundle import Manifest
 from vlops.tasks import TASKS
 
-TRAINING = ("pretrain", "finetune")
+log = logging.getLogger(__name__)
+
 MOST_IMAGES_SCORED = 1000
 
 
@@ -34,8 +37,10 @@ class _Selection(Dataset):
 
 def training_data(project: Project, version: Version) -> list[tuple[Dataset, Dataset]]:
     """Each dataset as the version was trained on it, and as it is now."""
-    refs = sorted({ref for stage in TRAINING for ref in version.datasets[stage]})
-    return [(open_dataset(project, r), open_dataset(project, split_ref(r)[0])) for r in refs]
+    return [
+        (open_dataset(project, r), open_dataset(project, split_ref(r)[0]))
+        for r in version.trained_on
+    ]
 
 
 def added_records(then: Dataset, now: Dataset, split: Split | None = None) -> list[Record]:
@@ -48,9 +53,11 @@ def added_records(then: Dataset, now: Dataset, split: Split | None = None) -> li
 def drifted_signals(deployment: Deployment, live: Version) -> list[str]:
     """The signals whose alert is firing. Prometheus fires it only once the drift has lasted."""
     wanted = {"alertname": "VlopsDrift", "model": live.model, "version": str(live.number)}
-    if not deployment.prometheus:
+    try:
+        alerts = firing_alerts(deployment) if deployment.prometheus else []
+    except VlopsError as error:
+        log.warning("Drift is unknown. %s", error)
         return []
-    alerts = firing_alerts(deployment)
     return sorted({alert["signal"] for alert in alerts if wanted.items() <= alert.items()})
 
 

@@ -82,6 +82,6 @@ def _retrain(deployment: Deployment, decision: Decision) -> Decision:
 
     project = deployment.project
     log.info("Retraining %s: %s.", decision.model, "; ".join(decision.reasons))
-    versions = run(project, model=decision.model, on=deployment.settings.watch.run_on)
+    versions = run(project, model=decision.model, on=deployment.settings.watch.run_on).versions
     outcomes = [promote_unattended(project, version.ref, deployment.name) for version in versions]
     return replace(decision, versions=outcomes)

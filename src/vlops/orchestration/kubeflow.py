@@ -20,6 +20,7 @@ from vlops.ledger.chain import ledger_url
 from vlops.orchestration.local import stage_graph
 from vlops.orchestration.snapshots import remote_url, take_snapshot
 from vlops.orchestration.tasks import adopt_results
+from vlops.release.settings import read_environments
 
 
 def compile_pipeline(
@@ -30,7 +31,9 @@ def compile_pipeline(
     with patch.object(sys, "path", [str(project.root), *sys.path]):
         retrain = runpy.run_path(str(project.root / "pipelines" / "retrain.py"))["retrain"]
     image = image or f"vlops-components:{__version__}"
-    pipeline = retrain(graph, image, remote_url(project), take_snapshot(project))
+    # A task cannot reach an embedded Triton.
+    automatic = [n for n, e in read_environments(project).items() if e.automatic and not e.embedded]
+    pipeline = retrain(graph, image, remote_url(project), take_snapshot(project), automatic)
     compiler.Compiler().compile(pipeline, str(output))
     return list(graph)
 

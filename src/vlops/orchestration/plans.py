@@ -73,7 +73,11 @@ def make_plans(project: Project, model: str, settings: Any) -> dict[str, Plan]:
         },
         "pretrain": training["pretrain"] | {"from": parent},
         "finetune": training["finetune"],
-        "export": {"tasks": recipe.tasks, "code": code_digest("export", "serving")},
+        "export": {
+            "tasks": recipe.tasks,
+            "precision": recipe.precision,
+            "code": code_digest("export", "serving"),
+        },
         "evaluate": {
             "datasets": datasets["evaluate"],
             "split": recipe.evaluate.split,

@@ -11,7 +11,15 @@ from vlops.orchestration.init import DVC_CONFIG
 from vlops.orchestration.local import dvc_repo
 from vlops.orchestration.provenance import SOURCE_FILE, source_state
 
-CONTENTS = ("params.yaml", "dvc.yaml", ".dvcignore", "models", "data_contracts", "datasets")
+CONTENTS = (
+    "params.yaml",
+    "dvc.yaml",
+    "environments.yaml",
+    ".dvcignore",
+    "models",
+    "data_contracts",
+    "datasets",
+)
 
 
 def remote_url(project: Project) -> str:

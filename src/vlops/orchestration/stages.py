@@ -111,7 +111,8 @@ def export(job: Job) -> Facts:
     from vlops.export.bundle import export_bundle
 
     checkpoint = job.folder_of("finetune") / "checkpoint"
-    export_bundle(checkpoint, job.project.root, job.plan["tasks"], job.output / "bundle")
+    tasks, precision = job.plan["tasks"], job.plan["precision"]
+    export_bundle(checkpoint, job.project.root, tasks, job.output / "bundle", precision)
     return {}
 
 

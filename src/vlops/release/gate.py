@@ -140,8 +140,8 @@ def _verdicts(ledger: Ledger, model: str, version: int | None, environment: str)
 def _refuse_overlap(case: _Case) -> None:
     held_out = set().union(*(dataset.images("test") for dataset in case.datasets))
     for ancestor in ancestry(case.ledger, case.version):
-        for ref in {ref for stage in ("pretrain", "finetune") for ref in ancestor.datasets[stage]}:
-            trained_on = set(open_dataset(case.project, ref).images("train"))
+        for ref in ancestor.trained_on:
+            trained_on = open_dataset(case.project, ref).images("train")
             if shared := overlap(case.project, held_out, trained_on):
                 raise RefusedError(
                     f"{len(shared)} of the test images, or copies of them, are in {ref}, which "

@@ -20,10 +20,12 @@ class Unattended:
 
     version: str
     environment: str
-    # Why it was not gated, if it was not.
+    # Why it was not promoted, unless the verdict says why.
     skipped: str | None = None
     verdict: Verdict | None = None
     release: Release | None = None
+    # Whether it passed the gate and was stopped after that, as by its canary.
+    refused: bool = False
 
 
 def promote(
@@ -85,7 +87,10 @@ def promote_unattended(project: Project, ref: str, environment: str) -> Unattend
     result = Unattended(version.ref, environment, obstacle(), verdict)
     if result.skipped or not verdict or verdict.outcome != "pass":
         return result
-    return replace(result, release=promote(project, version.ref, environment))
+    try:
+        return replace(result, release=promote(project, version.ref, environment))
+    except (RefusedError, InconclusiveError) as error:
+        return replace(result, skipped=str(error).removesuffix("."), refused=True)
 
 
 def _grounds(

@@ -1,7 +1,7 @@
 """The bundle: a folder with all that serving needs, sealed by the digests in its manifest."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from vlops.core.errors import RefusedError, VlopsError
 from vlops.core.files import file_digest, file_digests, read_json
@@ -13,6 +13,8 @@ TOKENIZER = "tokenizer.json"
 GOLDEN_IMAGE = "golden.png"
 # Holds `vlops/`, cut down to the modules that answer requests.
 RUNTIME = "runtime"
+
+Precision = Literal["float32", "int8"]
 
 
 class Golden(Settings):
@@ -29,6 +31,8 @@ class Manifest(Settings):
     labels: dict[str, list[str]]
     image_size: int
     max_tokens: int
+    # Of the image graph. An int8 one takes one image at a time.
+    precision: Precision = "float32"
     # The versions of the libraries that the golden results were made with.
     libraries: dict[str, str] = {}
     golden: list[Golden] = []

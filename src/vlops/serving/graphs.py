@@ -1,6 +1,8 @@
 """A bundle's three ONNX graphs: they encode images, encode texts, and fuse pairs of the two."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
@@ -25,18 +27,31 @@ class Graphs:
     def __init__(self, folder: Path, manifest: Manifest, device: Device = "auto") -> None:
         self.labels: Mapping[str, Sequence[str]] = manifest.labels
         self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
-        self._sessions = {name: open_graph(folder / f"{name}.onnx", device) for name in MAX_BATCH}
+        self._int8 = manifest.precision == "int8"
+        if self._int8 and device == "cuda":
+            raise VlopsError("An int8 bundle runs on CPUs. Set `device: cpu`, or use float32.")
+        self._sessions = {
+            name: open_graph(
+                folder / f"{name}.onnx",
+                "cpu" if self._int8 else device,
+                shared=self._int8 and name == "image",
+            )
+            for name in MAX_BATCH
+        }
+        self._threads = ThreadPoolExecutor(min(MAX_BATCH["image"], os.cpu_count() or 1))
 
     @property
     def device(self) -> Device:
         return "cuda" if CUDA in self._sessions["image"].get_providers() else "cpu"
 
     def encode_pixels(self, images: Sequence[NDArray[np.uint8]]) -> list[Encoded]:
-        encoded: list[Encoded] = []
-        for start in range(0, len(images), MAX_BATCH["image"]):
-            pixels = np.stack(images[start : start + MAX_BATCH["image"]])
-            encoded += map(Encoded, *self._sessions["image"].run(None, {"pixels": pixels}))
-        return encoded
+        size, each = (1, self._threads.map) if self._int8 else (MAX_BATCH["image"], map)
+
+        def encode(start: int) -> Iterable[Encoded]:
+            pixels = np.stack(images[start : start + size])
+            return map(Encoded, *self._sessions["image"].run(None, {"pixels": pixels}))
+
+        return [image for some in each(encode, range(0, len(images), size)) for image in some]
 
     def encode_texts(self, texts: Sequence[str]) -> list[Encoded]:
         tokens = [np.array(text.ids, np.int64) for text in to_tokens(self.tokenizer, texts)]
@@ -64,10 +79,12 @@ class Graphs:
         return np.array([logits[row] for row in range(len(pairs))], np.float32)
 
 
-def open_graph(path: Path, device: Device) -> onnxruntime.InferenceSession:
+def open_graph(path: Path, device: Device, shared: bool = False) -> onnxruntime.InferenceSession:
+    """A `shared` graph is run by several threads at once."""
     options = onnxruntime.SessionOptions()
     # The graphs take turns, and one's idle threads must not spin on the cores that the next needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0" if shared else "1")
     use_cuda = device != "cpu" and CUDA in onnxruntime.get_available_providers()
     # TF32 would move results away from the ones that were scored.
     providers = [(CUDA, {"use_tf32": 0})] if use_cuda else []

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ MAX_IMAGES = 64
 MAX_TEXTS = 256
 MAX_PAIRS = 1024
 MAX_TEXT_CHARACTERS = 10_000
-GOLDEN_TOLERANCE = 5e-3
+# In int8, a last digit that differs between two kinds of CPU grows into a rounding step.
+GOLDEN_TOLERANCE = {"float32": 5e-3, "int8": 0.1}
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Runtime:
         image = (self.folder / GOLDEN_IMAGE).read_bytes()
         for golden in self.manifest.golden:
             [result] = self.answer([Request(golden.task, [image], [golden.text])])
-            if not _close(result, golden.result):
+            if not _close(result, golden.result, GOLDEN_TOLERANCE[self.manifest.precision]):
                 raise RefusedError(
                     f"The bundle's golden {golden.task} request gives another result here than at "
                     f"export, which used {self.manifest.libraries}. Install those versions."
@@ -115,14 +117,15 @@ class Runtime:
         return results
 
 
-def _close(got: Any, expected: Any) -> bool:
+def _close(got: Any, expected: Any, tolerance: float) -> bool:
     """Whether two results have the same shape and numbers. Labels that tie may swap places."""
+    close = partial(_close, tolerance=tolerance)
     if isinstance(expected, dict):
-        return isinstance(got, dict) and all(_close(got.get(k), v) for k, v in expected.items())
+        return isinstance(got, dict) and all(close(got.get(k), v) for k, v in expected.items())
     if isinstance(expected, list):
         return (
-            isinstance(got, list) and len(got) == len(expected) and all(map(_close, got, expected))
+            isinstance(got, list) and len(got) == len(expected) and all(map(close, got, expected))
         )
     if isinstance(expected, float):
-        return isinstance(got, float) and abs(got - expected) <= GOLDEN_TOLERANCE
+        return isinstance(got, float) and abs(got - expected) <= tolerance
     return type(got) is type(expected)

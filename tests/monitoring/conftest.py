@@ -1,0 +1,3 @@
+from release.shops import shop
+
+__all__ = ["shop"]
