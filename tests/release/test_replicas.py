@@ -1,6 +1,8 @@
 """Releases over three real Triton processes. Each test leaves them serving some good version."""
 
 import itertools
+import json
+import runpy
 import signal
 import subprocess
 import sys
@@ -10,14 +12,16 @@ from pathlib import Path
 
 import psutil
 import pytest
+from kfp import local
 from release.bundles import MODEL, question, register
 from release.shops import configure, new_shop
 from release.traffic import Traffic, answering, eventually
 
 from vlops.core.errors import RefusedError, VlopsError
-from vlops.ledger.chain import Ledger
+from vlops.ledger.chain import Ledger, ledger_url
 from vlops.ledger.versions import find_version
 from vlops.monitoring.status import read_status
+from vlops.orchestration.snapshots import remote_url, take_snapshot
 from vlops.release.embedded import running_triton
 from vlops.release.environments import connect, find_deployment
 from vlops.release.gate import run_gate
@@ -62,7 +66,10 @@ class Fleet:
                 yield from ((child, Path(file).parts[-3]) for file in child.cmdline()[1:2])
 
     def _declare(self, replicas):
-        configure(self.project, prod={"replicas": replicas, "repository": "served"})
+        repository = str(self.project.root / "served")
+        configure(
+            self.project, prod={"replicas": replicas, "repository": repository, "automatic": True}
+        )
 
 
 @pytest.fixture(scope="module")
@@ -204,6 +211,20 @@ def test_a_model_whose_process_died_is_restarted_by_the_next_command(fleet, part
         fleet.answering()
     read_status(fleet.project)
     assert fleet.answering() == [fleet.live] * 3
+
+
+def test_the_promotion_pipeline_gates_and_promotes_from_an_empty_folder(
+    fleet, tmp_path, monkeypatch
+):
+    project, new = fleet.project, register(fleet.project)
+    monkeypatch.syspath_prepend(project.root)
+    monkeypatch.setenv("VLOPS_LEDGER", ledger_url(project))
+    pipeline = runpy.run_path(str(project.root / "pipelines/promote.py"))["promote"]("an-image")
+    local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(tmp_path))
+    places = {"remote": remote_url(project), "snapshot": take_snapshot(project)}
+    result = json.loads(pipeline(version=new, environment="prod", **places).output)
+    assert result["verdict"]["outcome"] == "pass"
+    assert fleet.answering() == [new] * 3
 
 
 def test_the_models_of_others_are_left_alone(fleet):

@@ -1,0 +1,62 @@
+"""How long `vlops rollback` takes, and whether memory stays flat over 100,000 requests.
+
+    python benchmarks/serving_release.py PROJECT rollback|memory
+
+PROJECT is a copy of the demo's. For `rollback`, its model needs a second version.
+"""
+
+import statistics
+import subprocess
+import sys
+import time
+from itertools import cycle, islice
+
+import psutil
+from results import record
+from serving import held_out_requests, send
+
+from vlops import api
+from vlops.ledger.chain import Ledger
+from vlops.ledger.versions import list_versions
+from vlops.release.environments import connect
+
+ROLLBACKS = 7
+ROUNDS, REQUESTS = 10, 10_000
+
+
+def rollback(project, server, versions):
+    seconds = []
+    for _ in range(ROLLBACKS):
+        for version in versions[-2:]:
+            api.promote(project, version.ref, waiver="a benchmark")
+        command = [sys.executable, "-m", "vlops", "-C", project.root, "rollback", version.model]
+        started = time.perf_counter()
+        subprocess.run(command, check=True)
+        seconds.append(time.perf_counter() - started)
+    print(seconds)
+    return "rollback, whole command", statistics.median(seconds), "s", "under 2 s"
+
+
+def memory(project, server, versions):
+    api.promote(project, versions[-1].ref, waiver="a benchmark")
+    client, triton, sizes = connect(project), psutil.Process(server.process.pid), []
+    requests = list(islice(cycle(held_out_requests(project, versions[-1], 200)), REQUESTS))
+    # The first round is not counted: buffers grow to fit the largest batch.
+    for _ in range(1 + ROUNDS):
+        send(lambda request: client.ask(versions[-1].model, request), requests)
+        processes = [triton, *triton.children()]
+        sizes.append(sum(process.memory_info().rss for process in processes) / 2**20)
+        print(f"{sizes[-1]:.1f} MiB", flush=True)
+    return "serving memory, growth over 100,000 requests", sizes[-1] - sizes[0], "MiB", "flat"
+
+
+def main(folder, which):
+    project, measure = api.Project.find(folder), {"rollback": rollback, "memory": memory}[which]
+    with api.running_triton(project, free_ports=True) as server:
+        name, figure, unit, target = measure(project, server, list_versions(Ledger.of(project)))
+    command = f"python benchmarks/serving_release.py PROJECT {which}"
+    record(name, ours=figure, peer=None, unit=unit, ratio=None, target=target, command=command)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
