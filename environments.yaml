@@ -14,7 +14,7 @@ local:
 #   device: cuda
 #   automatic: true
 #   canary: {shares: [0.05, 0.25, 0.5], seconds: 300}
-#   watch: {run_on: kubeflow, new_records: 1000}
+#   watch: {new_records: 1000}
 #   gate:
 #     slices: [night]
 #     rules:

@@ -67,7 +67,7 @@ def test_a_version_is_also_held_to_the_best_earlier_one(shop):
     [
         ({"rule": "floor", "task": "vqa", "value": 0.9}, "pass"),
         ({"rule": "floor", "task": "vqa", "value": 0.999}, "inconclusive"),
-        ({"rule": "floor", "value": 2, "model": "another"}, "pass"),
+        ({"rule": "floor", "value": 2, "model": "original-shop"}, "pass"),
         ({"rule": "improves", "metric": "accuracy"}, "pass"),
         ({"rule": "improves", "metric": "accuracy", "value": 0.5}, "fail"),
         ({"rule": "improves", "metric": "accuracy", "slice": "red"}, "inconclusive"),
@@ -83,9 +83,12 @@ def test_rules(shop, rule, outcome):
     assert run_gate(shop, register(shop)).outcome == outcome
 
 
-def test_a_misspelt_metric_is_a_usage_error(shop):
-    gate(shop, rules=[{"rule": "floor", "metric": "acuracy", "value": 0.5}])
-    with pytest.raises(UsageError, match="Did you mean 'accuracy'"):
+@pytest.mark.parametrize(
+    ("key", "name"), [("metric", "accuracy"), ("task", "vqa"), ("model", MODEL)]
+)
+def test_a_misspelt_name_is_a_usage_error(shop, key, name):
+    gate(shop, rules=[{"rule": "floor", key: name[:-1], "value": 0.5}])
+    with pytest.raises(UsageError, match=f"Did you mean '{name}'"):
         run_gate(shop, register(shop))
 
 

@@ -201,6 +201,18 @@ def test_a_held_version_answers_until_its_index_is_rebuilt(fleet):
         hold(fleet.project, register(fleet.project), "prod", "catalogue")
 
 
+def test_a_version_that_hangs_is_rolled_back(fleet):
+    old, new = fleet.live, fleet.release()
+    [worker] = [one for one, model in fleet.processes() if model == new.replace("@", ".v")]
+    with Traffic(fleet.servers):
+        worker.suspend()
+        try:
+            rollback(fleet.project, MODEL, "prod")
+            assert fleet.answering() == [old] * 3
+        finally:
+            worker.resume()
+
+
 @pytest.mark.parametrize("part", ["worker", "router"])
 def test_a_model_whose_process_died_is_restarted_by_the_next_command(fleet, part):
     name = fleet.live.replace("@", ".v") if part == "worker" else MODEL

@@ -21,7 +21,8 @@ def _environment(status: "EnvironmentStatus") -> Iterator[RenderableType]:
     places = [f"gRPC at {address} is {state}" for address, state in status.replicas.items()]
     others = {"HTTP": status.http, "Prometheus": status.prometheus}
     places += [f"{name} at {address}" for name, address in others.items() if address and places]
-    yield f"{status.environment}: {status.problem or ', '.join(places) or 'Triton is stopped'}"
+    yield f"{status.environment}: {', '.join(places) or 'no Triton is running'}"
+    yield from status.problems
     if not status.models:
         yield "Nothing is live. `vlops gate` and `vlops promote` release a version."
         return

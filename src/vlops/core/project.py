@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from vlops.core.errors import UsageError
 from vlops.core.store import Store
 
 # The files that `vlops init` hands out.
 TEMPLATE = Path(__file__).parents[1] / "template"
+
+# Where a project's stages can run.
+Runner = Literal["local", "kfp-local"]
 
 
 @dataclass(frozen=True)

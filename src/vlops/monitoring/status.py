@@ -15,7 +15,7 @@ from vlops.release.prometheus import firing_alerts, read_samples
 from vlops.release.rollout import keep_reconciled, serves
 from vlops.release.settings import read_environments
 from vlops.release.state import State, read_states
-from vlops.serving.client import Client
+from vlops.serving.client import BusyError, Client
 from vlops.serving.triton.protocol import worker_name
 
 GPU_FIGURES = ("utilization", "memory_used_bytes", "memory_total_bytes")
@@ -63,8 +63,8 @@ class EnvironmentStatus:
     alerts: list[dict[str, str]] | None
     # By GPU: its `utilization`, `memory_used_bytes` and `memory_total_bytes`.
     gpus: dict[str, dict[str, float]]
-    # Why the replicas could not be listed.
-    problem: str | None
+    # Why replicas could not be listed or probed.
+    problems: list[str]
 
 
 @dataclass(frozen=True)
@@ -81,15 +81,19 @@ def read_status(project: Project, environment: str | None = None) -> Status:
 def _environment_status(deployment: Deployment) -> EnvironmentStatus:
     ledger = Ledger.of(deployment.project)
     clients: list[Client] = []
-    problem = None
+    problems = set()
     try:
         clients = deployment.clients()
     except (VlopsError, OSError) as error:
-        problem = str(error)
+        problems.add(str(error))
     up = [client for client in clients if client.is_up()]
 
     def disagreeing(model: str, state: State) -> list[str]:
-        return [replica.address for replica in up if not serves(replica, ledger, model, state)]
+        try:
+            return [replica.address for replica in up if not serves(replica, ledger, model, state)]
+        except BusyError as error:
+            problems.add(str(error))
+            return []
 
     if any(disagreeing(*pair) for pair in read_states(ledger, deployment.name).items()):
         keep_reconciled(deployment)
@@ -114,7 +118,7 @@ def _environment_status(deployment: Deployment) -> EnvironmentStatus:
         prometheus=deployment.prometheus,
         alerts=alerts,
         gpus=_gpus(samples),
-        problem=problem,
+        problems=sorted(problems),
     )
 
 

@@ -7,15 +7,13 @@ from typing import Any, Literal
 
 from vlops.core.errors import unknown
 from vlops.core.files import read_json
-from vlops.core.project import Project
+from vlops.core.project import Project, Runner
 from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import Version, find_version
 from vlops.orchestration.local import reproduce
 from vlops.orchestration.params import chosen_models, parse_changes, save_changes
 from vlops.orchestration.plans import differences, make_plans, stage_folder
 from vlops.orchestration.stages import PROVENANCE, STAGES
-
-Runner = Literal["local", "kfp-local"]
 
 # The earlier stages whose results each stage computes with, and does not only wait for.
 FEEDS = {"finetune": "pretrain", "export": "finetune", "evaluate": "export"}

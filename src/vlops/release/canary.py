@@ -82,7 +82,7 @@ def on_trial(
     try:
         for share in plan.shares:
             facts = {"version": version.number, **grounds}
-            state = change(project, environment, version.model, "canary", advanced, **facts).after
+            state = change(project, environment, version.model, "canary", advanced, facts).after
             trial = state.canary
             log.info("%s takes %g%% of the requests in %s.", version.ref, share * 100, environment)
             figures = _watch(find_deployment(project, environment), version, plan, state)
@@ -150,4 +150,4 @@ def _withdraw(
     facts = {"version": trial.version, "reason": str(error) or "interrupted"}
     # If this fails too, the routers end the canary when its time is up.
     with suppress(VlopsError, OSError):
-        change(project, environment, model, "withdraw", withdrawn, True, **facts)
+        change(project, environment, model, "withdraw", withdrawn, facts, urgent=True)

@@ -4,7 +4,7 @@ A change loads its versions on every replica, then writes the ledger, then moves
 the write nothing has happened; after it, the next command finishes what an interrupted one began.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -34,8 +34,8 @@ def change(
     model: str,
     action: str,
     decide: Callable[[State], State],
+    facts: Mapping[str, Any] = {},
     urgent: bool = False,
-    **facts: Any,
 ) -> Release:
     """Move the model to the state that `decide` makes of its present one.
 

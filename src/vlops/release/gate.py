@@ -4,21 +4,22 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from vlops.core.errors import RefusedError, VlopsError
+from vlops.core.errors import RefusedError, UsageError, VlopsError, unknown
 from vlops.core.files import digest_of
 from vlops.core.project import Project
+from vlops.core.recipes import read_models
 from vlops.core.settings import split_ref
 from vlops.data.datasets import Dataset, open_dataset
 from vlops.data.shards import ImageStore
 from vlops.data.splits import overlap
 from vlops.evaluation.scores import score_bundle
 from vlops.ledger.chain import Ledger
-from vlops.ledger.versions import Version, ancestry, find_version
+from vlops.ledger.versions import Version, ancestry, find_version, list_versions
 from vlops.release.intervals import Outcome
 from vlops.release.rehearsal import BrokenBundleError, rehearse
 from vlops.release.report import write_report
 from vlops.release.rules import Check, Column, Judge
-from vlops.release.settings import Gate, read_environment
+from vlops.release.settings import FILE, Gate, read_environment
 from vlops.release.state import State, read_state
 from vlops.serving.bundle import Manifest, verify_bundle
 from vlops.serving.triton.signals import Reference
@@ -72,6 +73,10 @@ class _Case:
     @classmethod
     def of(cls, project: Project, version: Version, environment: str) -> Self:
         ledger, gate = Ledger.of(project), read_environment(project, environment).gate
+        # Rules for a misspelt model would be skipped in silence.
+        models = {*read_models(project), *(one.model for one in list_versions(ledger))}
+        for name in {*gate.data, *(rule.model for rule in gate.rules if rule.model)} - models:
+            raise UsageError(f"{FILE}: {unknown('model', name, models)}")
         evaluated_on = [split_ref(ref)[0] for ref in version.datasets["evaluate"]]
         refs = gate.data.get(version.model, evaluated_on)
         datasets = [open_dataset(project, ref) for ref in refs]

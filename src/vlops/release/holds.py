@@ -29,4 +29,4 @@ def hold(project: Project, ref: str, environment: str, holder: str, end: bool = 
 
     action = "end hold" if end else "hold"
     facts = {"version": version.number, "holder": holder}
-    return change(project, environment, version.model, action, held, False, **facts)
+    return change(project, environment, version.model, action, held, facts)

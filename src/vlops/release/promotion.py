@@ -61,9 +61,9 @@ def promote(
 
     if plan and before.live and canary:
         with on_trial(project, version, environment, plan, before, grounds) as evidence:
-            return change(project, environment, model, "promote", promoted, **grounds, **evidence)
+            return change(project, environment, model, "promote", promoted, grounds | evidence)
     skipped = {"canary": "skipped"} if plan and before.live else {}
-    return change(project, environment, model, "promote", promoted, False, **grounds, **skipped)
+    return change(project, environment, model, "promote", promoted, grounds | skipped)
 
 
 def promote_unattended(project: Project, ref: str, environment: str) -> Unattended:

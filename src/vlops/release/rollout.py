@@ -15,7 +15,7 @@ from vlops.release.environments import Deployment
 from vlops.release.repository import Repository, worker_versions
 from vlops.release.state import State, read_state, read_states
 from vlops.serving.bundle import verify_bundle
-from vlops.serving.client import Client, DeadModelError
+from vlops.serving.client import BusyError, Client, DeadModelError
 from vlops.serving.triton.protocol import EXPORTER, worker_name
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,10 @@ def exclusive(ledger: Ledger, environment: str, model: str) -> AbstractContextMa
 def reconcile(deployment: Deployment) -> None:
     """Bring every replica that is up to the state that the ledger holds for each model."""
     ledger = Ledger.of(deployment.project)
-    for model in read_states(ledger, deployment.name):
+    for model, state in read_states(ledger, deployment.name).items():
+        # A version that hangs raises here, and not under the lock that its rollback needs.
+        for replica in filter(Client.is_up, deployment.clients()):
+            serves(replica, ledger, model, state)
         with exclusive(ledger, deployment.name, model):
             Rollout(deployment, ledger, model).apply(read_state(ledger, deployment.name, model))
 
@@ -50,6 +53,8 @@ def serves(replica: Client, ledger: Ledger, model: str, state: State) -> bool:
     """Whether a real request to the replica meets this routing and these bundles."""
     try:
         routing, workers = replica.probe_router(model)
+    except BusyError:
+        raise
     except VlopsError:
         return state.live is None
     bundles = {str(n): find_version(ledger, f"{model}@{n}").bundle for n in state.served}
@@ -84,8 +89,10 @@ class Rollout:
             self._remove(self._model)
             return
         tasks = {str(n): self._repository.tasks(self._model, n) for n in state.served}
-        routing, behind = _routing(state) | {"tasks": tasks}, self._behind(self._replicas, state)
-        if not behind and self._repository.routing(self._model) == routing:
+        routing, behind = _routing(state) | {"tasks": tasks}, self._replicas
+        # The version that is being replaced is not probed, as it may hang.
+        is_written = self._repository.routing(self._model) == routing
+        if is_written and not (behind := self._behind(behind, state)):
             return
         for pause in SWITCH_PAUSES:
             time.sleep(pause)

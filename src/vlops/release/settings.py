@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from vlops.core.errors import unknown
-from vlops.core.project import Project
+from vlops.core.project import Project, Runner
 from vlops.core.settings import Settings, check_name, read_yaml
 from vlops.serving.client import Tls
 
@@ -39,6 +39,8 @@ class Rule(Settings):
     def _has_value(self) -> Self:
         if self.rule in ("floor", "latency") and not self.value:
             raise ValueError(f"a {self.rule} rule needs a `value`")
+        if self.rule == "latency" and (self.metric or self.slice):
+            raise ValueError("a latency rule takes no `metric` or `slice`")
         return self
 
 
@@ -73,7 +75,7 @@ class Canary(Settings):
 
 
 class Watch(Settings):
-    run_on: Literal["local", "kfp-local", "kubeflow"] = "local"
+    run_on: Runner = "local"
     new_records: int = Field(1000, ge=1)
     cool_down_hours: float = Field(24, ge=0)
 

@@ -17,7 +17,7 @@ from vlops.serving.triton.protocol import PARTS, PROBE, SCHEMA, pack, to_array
 if TYPE_CHECKING:
     from vlops.serving.runtime import Request
 
-__all__ = ["SCHEMA", "Client", "DeadModelError", "Tls", "curl_example"]
+__all__ = ["SCHEMA", "BusyError", "Client", "DeadModelError", "Tls", "curl_example"]
 
 KEY_HEADER = "admin-key"
 ASK_SECONDS = 120
@@ -28,6 +28,10 @@ LOAD_SECONDS = 900
 
 class DeadModelError(VlopsError):
     """A model's process has died. Triton goes on calling the model ready."""
+
+
+class BusyError(VlopsError):
+    """No answer came in time."""
 
 
 class Tls(Settings):
@@ -122,15 +126,16 @@ class Client:
         except InferenceServerException as error:
             # Triton follows a Python exception with its traceback.
             message = error.message().partition("\n\nAt:")[0]
+            kind = BusyError if error.status() == "StatusCode.DEADLINE_EXCEEDED" else VlopsError
             if "is not healthy" in message:
-                raise DeadModelError(f"Triton at {self.address}: {message}") from None
-            if "is restricted" in message:
+                kind = DeadModelError
+            elif "is restricted" in message:
                 message = "the key is wrong. Set the variable that `key_variable` names."
             elif "Request for unknown model" in message:
                 message = "that model is not live. `vlops status` shows what is."
             elif error.status() == "StatusCode.INVALID_ARGUMENT" and "load" not in message:
                 raise RefusedError(message) from None
-            raise VlopsError(f"Triton at {self.address}: {message}") from None
+            raise kind(f"Triton at {self.address}: {message}") from None
 
 
 def curl_example(model: str, task: str, address: str = "localhost:8000") -> str:
