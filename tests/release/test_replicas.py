@@ -28,7 +28,7 @@ from vlops.release.gate import run_gate
 from vlops.release.holds import hold
 from vlops.release.promotion import promote
 from vlops.release.repository import Repository
-from vlops.release.rollback import rollback
+from vlops.release.rollback import resume, rollback
 from vlops.release.state import read_state
 from vlops.serving.client import Client
 
@@ -229,6 +229,7 @@ def test_the_promotion_pipeline_gates_and_promotes_from_an_empty_folder(
     fleet, tmp_path, monkeypatch
 ):
     project, new = fleet.project, register(fleet.project)
+    resume(project, MODEL, "prod")
     monkeypatch.syspath_prepend(project.root)
     monkeypatch.setenv("VLOPS_LEDGER", ledger_url(project))
     pipeline = runpy.run_path(str(project.root / "pipelines/promote.py"))["promote"]("an-image")
