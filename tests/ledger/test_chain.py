@@ -1,5 +1,5 @@
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from itertools import pairwise
 
@@ -32,3 +32,16 @@ def test_a_ledger_from_a_newer_release_is_refused(project):
         database.execute("UPDATE alembic_version SET version_num = '999'")
     with pytest.raises(VlopsError, match="newer vlops"):
         Ledger.of(project)
+
+
+def test_an_exclusive_lock_holds_off_its_own_name_and_nothing_else(project):
+    def enter(name):
+        with Ledger.of(project).exclusive(name):
+            return Ledger.of(project).append("note", name, {}).subject
+
+    with ThreadPoolExecutor() as pool:
+        with Ledger.of(project).exclusive("one"):
+            same, other = (pool.submit(enter, name) for name in ("one", "another"))
+            assert other.result() == "another"
+            assert not wait([same], timeout=0.3).done
+        assert same.result() == "one"
