@@ -48,6 +48,11 @@ GRAPHS = {
         matching = ReduceSum<keepdims=0>(both, one)
         answering = Add(image, bias) }""",
 }
+DAWDLE = """
+import time
+answer = Runtime.answer
+Runtime.answer = lambda self, some: time.sleep("boom" in str(some)) or answer(self, some)
+"""
 
 
 def picture(colour, seed=0, light=1.0):
@@ -80,6 +85,7 @@ def write_bundle(folder, salt=0, sees=(1, 1, 1), bias=(0, 0, 0), tasks=TASKS, fa
     """`sees` scales each channel and `bias` favours an answer. Faults:
 
     load: a graph is not ONNX. run: any text fails. word: the word "boom" fails. nan: no numbers.
+    slow: in Triton, that word takes a second.
     """
     folder.mkdir(parents=True)
     words = np.vstack([np.ones(3), np.eye(3), np.ones(3)])
@@ -104,6 +110,9 @@ def write_bundle(folder, salt=0, sees=(1, 1, 1), bias=(0, 0, 0), tasks=TASKS, fa
         (folder / "pair.onnx").write_text("not a graph")
     elif fault == "run":
         _write_graph(folder, "text", table=words[:1])
+    elif fault == "slow":
+        with (folder / bundle.RUNTIME / "vlops/serving/runtime.py").open("a") as code:
+            code.write(DAWDLE)
     elif fault == "nan":
         _write_graph(folder, "pair", bias=[np.nan] * 3)
     manifest.model_copy(update={"golden": golden}).seal(folder)

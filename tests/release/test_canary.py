@@ -63,6 +63,16 @@ def test_a_version_that_fails_on_real_requests_is_withdrawn_and_loses_none(serve
     assert "boom" not in server.log.read_text()
 
 
+def test_a_version_that_hangs_is_withdrawn_and_loses_no_request(server, shop):
+    configure(shop, local={"canary": PLAN | {"timeout": 0.5}})
+    [old], new = answering(shop), register(shop, fault="slow")
+    with Traffic([server], 0.005) as traffic:
+        traffic.make = lambda number: question(text="boom")
+        with pytest.raises(RefusedError, match="withdrawn and barred: it failed"):
+            promote(shop, new, waiver="a drill")
+    assert not traffic.errors and set(traffic.answers) == {old}
+
+
 def test_no_traffic_is_inconclusive(shop):
     configure(shop, local={"canary": PLAN | {"patience": 1.5}})
     before = state(shop)
@@ -87,7 +97,7 @@ def test_a_rollback_withdraws_the_canary_and_no_more(shop):
 
 def test_a_canary_that_nobody_judges_ends_by_itself(shop):
     [old], number = answering(shop), int(register(shop).partition("@")[2])
-    trial = Trial(number, 1, time.time() + 6)
+    trial = Trial(number, 1, time.time() + 6, timeout=10)
     change(shop, "local", MODEL, "canary", lambda state: replace(state, canary=trial))
     assert answering(shop) != [old] or time.time() > trial.until
     eventually(lambda: answering(shop) == [old])

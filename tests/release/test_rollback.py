@@ -6,7 +6,7 @@ import pytest
 from release.bundles import MODEL, register
 from release.traffic import answering
 
-from vlops.core.errors import RefusedError, UsageError
+from vlops.core.errors import RefusedError, UsageError, VlopsError
 from vlops.ledger.chain import Ledger
 from vlops.release.embedded import running_triton
 from vlops.release.gate import run_gate
@@ -30,6 +30,8 @@ def test_rollbacks(shop):
         rollback(shop, MODEL)
     run_gate(shop, refs[3])
     with running_triton(shop, free_ports=True):
+        with pytest.raises(VlopsError, match="was undone"):
+            promote(shop, register(shop, fault="load"), waiver="a drill")
         promote(shop, refs[0], waiver="a drill")
         with pytest.raises(RefusedError, match="these are: none"):
             rollback(shop, MODEL)

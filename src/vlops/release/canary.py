@@ -77,7 +77,8 @@ def on_trial(
         if steps:
             _require_running(trial, state)
         until = time.time() + plan.patience + GRACE_SECONDS
-        return replace(state, canary=Trial(version.number, plan.shares[len(steps)], until))
+        share = plan.shares[len(steps)]
+        return replace(state, canary=Trial(version.number, share, until, plan.timeout))
 
     try:
         for share in plan.shares:

@@ -66,6 +66,7 @@ class Canary(Settings):
     min_requests: int = Field(100, ge=1)
     max_error_rate: float = Field(0.01, ge=0, lt=1)
     max_slowdown: float = Field(2, ge=1)
+    timeout: float = Field(10, gt=0)
 
     @model_validator(mode="after")
     def _can_end_well(self) -> Self:

@@ -11,11 +11,15 @@ from vlops.ledger.versions import Version
 
 @dataclass(frozen=True)
 class Trial:
-    """A canary: `version` is sent this `share` of the requests, `until` a Unix time."""
+    """A canary: `version` is sent this `share` of the requests, `until` a Unix time.
+
+    A request that it has not answered in `timeout` seconds goes to the live version.
+    """
 
     version: int
     share: float
     until: float
+    timeout: float
 
 
 @dataclass(frozen=True)

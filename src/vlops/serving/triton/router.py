@@ -53,6 +53,8 @@ class TritonPythonModel:
         self.canary = self.routing["canary"]
         self.tasks: dict[str, list[str]] = self.routing["tasks"]
         self.threads = ThreadPoolExecutor(THREADS)
+        # A canary that hangs can tie up only these.
+        self.canary_threads = ThreadPoolExecutor(THREADS // 2)
         self.places = threading.Semaphore(MAX_WAITING)
         # Prometheus sees no increase in a counter's first value, so each one starts at zero.
         for version, tasks in self.tasks.items():
@@ -80,6 +82,7 @@ class TritonPythonModel:
 
     def finalize(self) -> None:
         self.threads.shutdown()
+        self.canary_threads.shutdown()
         multiprocess.mark_process_dead(os.getpid())
 
     def _read(self, request: Any) -> tuple[str | None, str | None, Any]:
@@ -123,16 +126,14 @@ class TritonPythonModel:
     def _route(
         self, task: str | None, named: str | None, parts: Any, arrived: float
     ) -> tuple[str, bytes]:
-        # A canary stops taking traffic by itself if whoever was judging it has gone.
-        tried = self.canary and not named and time.time() < self.canary["until"]
-        candidate = str(self.canary["version"]) if tried else None
-        if candidate and random.random() < self.canary["share"]:
-            with suppress(RequestError):
-                result = self._call(candidate, parts)
+        candidate = None if named else self._draw_canary()
+        if candidate:
+            call = self.canary_threads.submit(self._call, candidate, parts)
+            with suppress(RequestError, TimeoutError):
+                result = call.result(self.canary["timeout"])
                 self._count(candidate, task, metrics.OK, arrived)
                 return candidate, result
-        else:
-            candidate = None
+            call.cancel()
         version = named or self.live
         try:
             result = self._call(version, parts)
@@ -144,6 +145,12 @@ class TritonPythonModel:
             # Only what the live version could answer counts against the candidate.
             self._count(candidate, task, metrics.FAILED)
         return version, result
+
+    def _draw_canary(self) -> str | None:
+        # A canary stops taking traffic by itself if whoever was judging it has gone.
+        running = self.canary and time.time() < self.canary["until"]
+        drawn = running and random.random() < self.canary["share"]
+        return str(self.canary["version"]) if drawn else None
 
     def _call(self, version: str, parts: Any) -> bytes:
         response = pb.InferenceRequest(
