@@ -40,6 +40,7 @@ class TritonPythonModel:
         graphs = ImageGraph(model, root), TextGraph(model), PairGraph(model, ["matching"])
         self.request, self.runtime = Request, Runtime(Path(PATHS["bundle"]), "cpu")
         self.runtime.graphs._sessions = {graph.name: Eager(graph) for graph in graphs}
+        self.runtime.graphs._one_core = None
 
     def execute(self, batch):
         def value(request, name):

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import onnxruntime
@@ -21,37 +23,39 @@ Device = Literal["auto", "cpu", "cuda"]
 CUDA = "CUDAExecutionProvider"
 # The most rows that each graph is given at once. Export checks these sizes.
 MAX_BATCH = {"image": 16, "text": 64, "pair": 128}
+CORES = min(os.cpu_count() or 1, MAX_BATCH["image"])
 
 
 class Graphs:
     def __init__(self, folder: Path, manifest: Manifest, device: Device = "auto") -> None:
         self.labels: Mapping[str, Sequence[str]] = manifest.labels
         self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
-        self._int8 = manifest.precision == "int8"
-        if self._int8 and device == "cuda":
-            raise VlopsError("An int8 bundle runs on CPUs. Set `device: cpu`, or use float32.")
-        self._sessions = {
-            name: open_graph(
-                folder / f"{name}.onnx",
-                "cpu" if self._int8 else device,
-                shared=self._int8 and name == "image",
-            )
-            for name in MAX_BATCH
-        }
-        self._threads = ThreadPoolExecutor(min(MAX_BATCH["image"], os.cpu_count() or 1))
+        if manifest.precision == "int8":
+            if device == "cuda":
+                raise VlopsError("An int8 bundle runs on CPUs. Set `device: cpu`, or use float32.")
+            device = "cpu"
+        self._sessions = {name: open_graph(folder / f"{name}.onnx", device) for name in MAX_BATCH}
+        self._one_core = (
+            open_graph(folder / "image.onnx", "cpu", 1) if self.device == "cpu" else None
+        )
+        self._cores = ThreadPoolExecutor(CORES)
 
     @property
     def device(self) -> Device:
         return "cuda" if CUDA in self._sessions["image"].get_providers() else "cpu"
 
     def encode_pixels(self, images: Sequence[NDArray[np.uint8]]) -> list[Encoded]:
-        size, each = (1, self._threads.map) if self._int8 else (MAX_BATCH["image"], map)
+        def encode(session: Any, some: Sequence[NDArray[np.uint8]]) -> Iterable[Encoded]:
+            return map(Encoded, *session.run(None, {"pixels": np.stack(some)}))
 
-        def encode(start: int) -> Iterable[Encoded]:
-            pixels = np.stack(images[start : start + size])
-            return map(Encoded, *self._sessions["image"].run(None, {"pixels": pixels}))
-
-        return [image for some in each(encode, range(0, len(images), size)) for image in some]
+        # On a CPU, an image for each core is a fifth quicker than all cores on one batch. Only the
+        # images that are left over get all the cores, one at a time, which int8 needs anyway.
+        size = 1 if self._one_core else MAX_BATCH["image"]
+        batches = [images[start : start + size] for start in range(0, len(images), size)]
+        spread = len(images) - len(images) % CORES if self._one_core else 0
+        encoded = list(self._cores.map(partial(encode, self._one_core), batches[:spread]))
+        encoded += (encode(self._sessions["image"], batch) for batch in batches[spread:])
+        return list(chain.from_iterable(encoded))
 
     def encode_texts(self, texts: Sequence[str]) -> list[Encoded]:
         tokens = [np.array(text.ids, np.int64) for text in to_tokens(self.tokenizer, texts)]
@@ -79,12 +83,12 @@ class Graphs:
         return np.array([logits[row] for row in range(len(pairs))], np.float32)
 
 
-def open_graph(path: Path, device: Device, shared: bool = False) -> onnxruntime.InferenceSession:
-    """A `shared` graph is run by several threads at once."""
+def open_graph(path: Path, device: Device, threads: int = 0) -> onnxruntime.InferenceSession:
+    """With no number of `threads`, it uses every core."""
     options = onnxruntime.SessionOptions()
     # The graphs take turns, and one's idle threads must not spin on the cores that the next needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0" if shared else "1")
+    options.intra_op_num_threads = threads
     use_cuda = device != "cpu" and CUDA in onnxruntime.get_available_providers()
     # TF32 would move results away from the ones that were scored.
     providers = [(CUDA, {"use_tf32": 0})] if use_cuda else []
