@@ -11,8 +11,8 @@ from vlops.core.recipes import read_models
 from vlops.core.settings import split_ref
 from vlops.data.datasets import Dataset, open_dataset
 from vlops.data.shards import ImageStore
-from vlops.data.splits import overlap
 from vlops.evaluation.scores import score_bundle
+from vlops.evaluation.versions import fetch_bundle, refuse_overlap
 from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import Version, ancestry, find_version, list_versions
 from vlops.release.intervals import Outcome
@@ -21,7 +21,7 @@ from vlops.release.report import write_report
 from vlops.release.rules import Check, Column, Judge
 from vlops.release.settings import FILE, Gate, read_environment
 from vlops.release.state import State, read_state
-from vlops.serving.bundle import Manifest, verify_bundle
+from vlops.serving.bundle import Manifest
 from vlops.serving.triton.signals import Reference
 
 
@@ -98,7 +98,8 @@ def run_gate(project: Project, ref: str, environment: str = "local") -> Verdict:
     ledger = Ledger.of(project)
     version = find_version(ledger, ref)
     case = _Case.of(project, version, environment)
-    _refuse_overlap(case)
+    for ancestor in ancestry(ledger, version):
+        refuse_overlap(project, case.datasets, "test", ancestor.trained_on, ancestor.ref)
     checks, reference = _examine(case)
     outcomes = {check.outcome for check in checks}
     outcome: Outcome = "pass" if outcomes == {"pass"} else "inconclusive"
@@ -142,21 +143,8 @@ def _verdicts(ledger: Ledger, model: str, version: int | None, environment: str)
     return [Verdict.from_body(b) for b in bodies if (b["version"], b["environment"]) == wanted]
 
 
-def _refuse_overlap(case: _Case) -> None:
-    held_out = set().union(*(dataset.images("test") for dataset in case.datasets))
-    for ancestor in ancestry(case.ledger, case.version):
-        for ref in ancestor.trained_on:
-            trained_on = open_dataset(case.project, ref).images("train")
-            if shared := overlap(case.project, held_out, trained_on):
-                raise RefusedError(
-                    f"{len(shared)} of the test images, or copies of them, are in {ref}, which "
-                    f"{ancestor.ref} was trained on. `vlops audit image` finds them, such as "
-                    f"{min(shared)}. Gate on other data, or train without them."
-                )
-
-
 def _examine(case: _Case) -> tuple[list[Check], Reference]:
-    project, bundle = case.project, _fetch(case.project, case.version)
+    project, bundle = case.project, fetch_bundle(case.project, case.version)
     tasks = Manifest.read(bundle).tasks
     rivals = {ref: _rival_bundle(case, ref) for ref in _rivals(case)}
     if case.live and (breaks := _breaking_changes(Manifest.read(rivals[case.live]).tasks, tasks)):
@@ -190,15 +178,9 @@ def _rivals(case: _Case) -> list[str]:
 
 def _rival_bundle(case: _Case, ref: str) -> Path:
     try:
-        return _fetch(case.project, find_version(case.ledger, ref))
+        return fetch_bundle(case.project, find_version(case.ledger, ref))
     except VlopsError as error:
         raise VlopsError(f"There is no verdict, as {ref} cannot be read. {error}") from None
-
-
-def _fetch(project: Project, version: Version) -> Path:
-    bundle = project.store.fetch(version.bundle_key)
-    verify_bundle(bundle, version.bundle)
-    return bundle
 
 
 def _breaking_changes(live_tasks: list[str], tasks: list[str]) -> str:
