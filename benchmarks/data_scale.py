@@ -55,8 +55,8 @@ def linear(data: Path, scratch: Path) -> None:
 
 
 def records(data: Path, scratch: Path) -> None:
-    elapsed, memory = add(fresh(scratch), labels(data, scratch, range(PHOTOS), 10))
-    report("a million records on 100,000 photos, peak memory", memory, None, "GiB", "under 2")
+    elapsed, memory = add(fresh(scratch), labels(data, scratch, range(PHOTOS // 2), 20))
+    report("a million records on 50,000 photos, peak memory", memory, None, "GiB", "under 2")
     print(f"It took {elapsed:.0f} s.")
 
 
