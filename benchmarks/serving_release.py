@@ -5,11 +5,13 @@
 PROJECT is a copy of the demo's. For `rollback`, its model needs a second version.
 """
 
+import re
 import statistics
 import subprocess
 import sys
 import time
 from itertools import cycle, islice
+from pathlib import Path
 
 import psutil
 from results import record
@@ -37,6 +39,12 @@ def rollback(project, server, versions):
     return "rollback, whole command", statistics.median(seconds), "s", "under 2 s"
 
 
+def mebibytes(process):
+    """Without the pages of files, which the kernel may drop, and so hide a leak."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status))) / 1024
+
+
 def memory(project, server, versions):
     api.promote(project, versions[-1].ref, waiver="a benchmark")
     client, triton, sizes = connect(project), psutil.Process(server.process.pid), []
@@ -44,8 +52,7 @@ def memory(project, server, versions):
     # The first round is not counted: buffers grow to fit the largest batch.
     for _ in range(1 + ROUNDS):
         send(lambda request: client.ask(versions[-1].model, request), requests)
-        processes = [triton, *triton.children()]
-        sizes.append(sum(process.memory_info().rss for process in processes) / 2**20)
+        sizes.append(sum(map(mebibytes, [triton, *triton.children()])))
         print(f"{sizes[-1]:.1f} MiB", flush=True)
     return "serving memory, growth over 100,000 requests", sizes[-1] - sizes[0], "MiB", "flat"
 

@@ -9,6 +9,7 @@ from release.traffic import Traffic, answering, eventually, monitored_triton
 
 from vlops.core.errors import InconclusiveError, RefusedError, VlopsError
 from vlops.ledger.chain import Ledger
+from vlops.monitoring.status import read_status
 from vlops.release.canary import Figures
 from vlops.release.changes import change
 from vlops.release.prometheus import query
@@ -102,6 +103,24 @@ def test_a_canary_that_nobody_judges_ends_by_itself(shop):
     assert answering(shop) != [old] or time.time() > trial.until
     eventually(lambda: answering(shop) == [old])
     assert state(shop).canary is None
+
+
+def test_the_status_of_replicas_comes_from_prometheus(server, shop, monkeypatch):
+    answering(shop)
+    replicas = {
+        "replicas": [f"127.0.0.1:{server.ports.grpc}"],
+        "repository": server.deployment.repository,
+    }
+    monkeypatch.setenv("VLOPS_ADMIN_KEY", server.deployment.key)
+
+    def live(prometheus):
+        configure(shop, local=replicas | {"prometheus": prometheus})
+        [status] = read_status(shop).environments
+        return status.models[0].versions[0]
+
+    eventually(lambda: live(server.deployment.prometheus).p95_ms)
+    assert live(server.deployment.prometheus).queue_ms > 0
+    assert live("http://127.0.0.1:1").requests is None
 
 
 def test_a_canary_needs_prometheus(tmp_path_factory):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -26,6 +27,7 @@ from vlops.release.embedded import running_triton
 from vlops.release.environments import connect, find_deployment
 from vlops.release.gate import run_gate
 from vlops.release.holds import hold
+from vlops.release.prometheus import read_samples
 from vlops.release.promotion import promote
 from vlops.release.repository import Repository
 from vlops.release.rollback import resume, rollback
@@ -223,6 +225,13 @@ def test_a_model_whose_process_died_is_restarted_by_the_next_command(fleet, part
         fleet.answering()
     read_status(fleet.project)
     assert fleet.answering() == [fleet.live] * 3
+    if part == "router":
+        # The dead one's share of the traffic would look like replicas that disagree.
+        fleet.release()
+        replica = replace(fleet.servers[0].deployment, ports=fleet.servers[0].ports)
+        eventually(
+            lambda: [s.name for s in read_samples(replica)].count("vlops_traffic_share") == 1, 20
+        )
 
 
 def test_the_promotion_pipeline_gates_and_promotes_from_an_empty_folder(

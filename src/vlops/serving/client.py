@@ -126,15 +126,16 @@ class Client:
         except InferenceServerException as error:
             # Triton follows a Python exception with its traceback.
             message = error.message().partition("\n\nAt:")[0]
-            kind = BusyError if error.status() == "StatusCode.DEADLINE_EXCEEDED" else VlopsError
+            status = error.status().removeprefix("StatusCode.")
+            if status == "INVALID_ARGUMENT" and not message.startswith("load failed"):
+                raise RefusedError(message) from None
+            kind = BusyError if status == "DEADLINE_EXCEEDED" else VlopsError
             if "is not healthy" in message:
                 kind = DeadModelError
             elif "is restricted" in message:
                 message = "the key is wrong. Set the variable that `key_variable` names."
             elif "Request for unknown model" in message:
                 message = "that model is not live. `vlops status` shows what is."
-            elif error.status() == "StatusCode.INVALID_ARGUMENT" and "load" not in message:
-                raise RefusedError(message) from None
             raise kind(f"Triton at {self.address}: {message}") from None
 
 

@@ -3,7 +3,10 @@
 Labels come only from the release and from these lists, never from a request.
 """
 
-from prometheus_client import Counter, Gauge, Histogram
+import os
+from pathlib import Path
+
+from prometheus_client import Counter, Gauge, Histogram, multiprocess
 
 OK, BAD_REQUEST, OVERLOADED, FAILED = OUTCOMES = ("ok", "bad_request", "overloaded", "failed")
 # The version or task of a request that names one that is not there.
@@ -42,3 +45,12 @@ TRAFFIC = Gauge(
     _VERSION,
     multiprocess_mode="livemax",
 )
+
+
+def forget_dead_processes() -> None:
+    """Drop the gauges of models that were killed before they could do so themselves."""
+    folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR", os.devnull)
+    for file in Path(folder).glob("gauge_live*.db"):
+        # Triton leaves them as zombies, which have no `exe`.
+        if not Path("/proc", pid := file.stem.rpartition("_")[2], "exe").exists():
+            multiprocess.mark_process_dead(pid)

@@ -62,6 +62,7 @@ class TritonPythonModel:
                 metrics.LATENCY.labels(self.model, version, task)
                 for outcome in metrics.OUTCOMES:
                     metrics.REQUESTS.labels(self.model, version, task, outcome)
+        metrics.forget_dead_processes()
         share = self.canary["share"] if self.canary else 0
         metrics.TRAFFIC.labels(self.model, self.live).set(1 - share)
         if self.canary:
