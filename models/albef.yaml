@@ -42,7 +42,7 @@ sizes:
       mix:
         # The towers need more steps than the fusion stack, and theirs are cheap.
         towers: {task: retrieval, weight: 15, objectives: {contrastive: 1}}
-    finetune: {steps: 200, max_epochs: 20, batch_size: 128, learning_rate: 3e-4}
+    finetune: {steps: 200, batch_size: 128, learning_rate: 3e-4}
 
   base:
     vision: {backbone: google/vit-base-patch16-224, frozen: false, image_size: 256}

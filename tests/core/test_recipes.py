@@ -1,9 +1,9 @@
 import pytest
 
 from vlops.core.errors import UsageError
-from vlops.core.recipes import recipe_files, resolve_recipe
+from vlops.core.recipes import read_models, recipe_files, resolve_recipe
 from vlops.core.settings import parse_yaml
-from vlops.orchestration.params import parse_changes
+from vlops.orchestration.params import parse_changes, save_changes
 
 
 def resolve(project, **settings):
@@ -27,6 +27,7 @@ def test_text_stays_text_and_numbers_stay_numbers():
         ({"finetune": {"lerning_rate": 1}}, "Did you mean 'learning_rate'"),
         ({"vision": {"image_size": -1}}, "vision.image_size"),
         ({"finetune": {"learning_rate": float("nan")}}, "learning_rate"),
+        ({"heads": 3}, "multiple of heads"),
         ({"size": "huge"}, "Unknown size 'huge'"),
         ({"recipe": "albf"}, "Did you mean 'albef'"),
     ],
@@ -50,3 +51,12 @@ def test_a_recipe_extends_another_at_each_size(project):
     (project.root / "models/deep.yaml").write_text("extends: deep")
     with pytest.raises(UsageError, match="extends itself"):
         resolve(project, recipe="deep")
+
+
+@pytest.mark.parametrize("changed", ["a", "b", "c"])
+def test_a_change_does_not_reach_models_that_share_an_anchor(project, changed):
+    text = "models:\n  a: &a {recipe: albef, finetune: {steps: 1}}\n  b: {<<: *a}\n  c: *a\n"
+    (project.root / "params.yaml").write_text(text)
+    save_changes(project, changed, {"finetune": {"steps": 9}})
+    steps = {name: model["finetune"]["steps"] for name, model in read_models(project).items()}
+    assert steps == {"a": 1, "b": 1, "c": 1} | {changed: 9}

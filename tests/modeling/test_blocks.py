@@ -14,6 +14,7 @@ from vlops.modeling.bert import Bert
 from vlops.modeling.corruption import Vocabulary, hard_negatives, mask_tokens
 from vlops.modeling.objectives import contrastive_loss
 from vlops.modeling.stack import Stream
+from vlops.modeling.tokenizer import check_coverage, learn_tokenizer
 from vlops.modeling.towers import WordAlignment
 
 SMALL = {
@@ -123,3 +124,10 @@ def test_masking_takes_its_shares_and_only_words():
     assert chosen[1000:, 1:].float().mean() == pytest.approx(0.15, abs=0.01)
     assert (corrupted[chosen] == 3).float().mean() == pytest.approx(0.8, abs=0.02)
     assert (corrupted[chosen] == 7).float().mean() == pytest.approx(0.1, abs=0.02)
+
+
+def test_text_that_the_tokenizer_cannot_read_is_refused():
+    thai = ["กระเป๋าสีอะไร"]
+    check_coverage(learn_tokenizer(thai, 16), thai)
+    with pytest.raises(VlopsError, match="does not know 100%"):
+        check_coverage(learn_tokenizer(["a red bag"], 16), thai)

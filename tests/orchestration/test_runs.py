@@ -61,6 +61,17 @@ def test_a_second_model_starts_from_the_first(trained):
     assert stale(trained) == ["register", "register"]
 
 
+def test_a_parent_of_another_shape_is_refused_before_any_work(trained):
+    with pytest.raises(api.UsageError, match="shop@1 has heads 4"):
+        api.run(trained, changes=["from=shop@1", "heads=2"])
+
+
+def test_a_bundle_that_is_scored_anew_shows_the_new_scores(trained):
+    assert "pretrain" not in stale(trained, changes="max_labels=5")
+    output = vlops("-C", trained.root, "run", "--set", "evaluate.split=val").stdout
+    assert "shop@1 on the val split of photos@1" in output
+
+
 def test_an_unknown_setting_is_refused_and_not_saved(trained):
     before = (trained.root / "params.yaml").read_text()
     error = vlops("-C", trained.root, "run", "--set", "finetune.stpes=3", expect=2).stderr

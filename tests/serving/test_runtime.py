@@ -35,12 +35,13 @@ def test_a_bad_request_fails_alone(runtime, photos):
     bad = [
         Request("vqa", [photos[0][:200]], ["How many?"]),
         Request("vqa", photos[:1], [" "]),
+        Request("vqa", photos[:1], ["half an emoji \ud83d"]),
         Request("vqa", photos[:1], ["x" * (MAX_TEXT_CHARACTERS + 1)]),
         Request("vqa", photos, ["How many?"]),
         Request(None, photos[:1], ["How many?"]),
     ]
     *errors, result = runtime.answer([*bad, good])
-    assert list(map(type, errors)) == [RefusedError] * 3 + [UsageError] * 2
+    assert list(map(type, errors)) == [RefusedError] * 4 + [UsageError] * 2
     assert result == runtime.answer([good])[0]
 
 

@@ -27,20 +27,22 @@ def list_by_default(context: typer.Context, as_json: Json = False) -> None:
 @models.command("list")
 def list_models(context: typer.Context, as_json: Json = False) -> None:
     """List the project's recipes and versions."""
-    from vlops.core.recipes import read_recipe, recipe_files
+    from vlops.core.recipes import recipe_files
+    from vlops.core.settings import read_yaml
     from vlops.ledger.chain import Ledger
     from vlops.ledger.versions import list_versions
     from vlops.tasks import TASKS
 
     project = current_project(context)
     recipes = {
-        n: read_recipe(project, n, "small").get("description") for n in recipe_files(project)
+        n: read_yaml(path).get("description", "") for n, path in recipe_files(project).items()
     }
     versions = list_versions(Ledger.of(project))
     rows = [
         (
             version.ref,
             version.time[:16].replace("T", " "),
+            version.provenance["evaluate"]["plan"]["split"],
             ", ".join(
                 f"{metric} {scores[metric]:.1%}"
                 for task, scores in version.scores.items()
@@ -54,7 +56,9 @@ def list_models(context: typer.Context, as_json: Json = False) -> None:
         {"recipes": recipes, "versions": {version.ref: version.scores for version in versions}},
         table(("recipe", ""), recipes.items()),
         "",
-        table(("version", "registered (UTC)", "scores"), rows) if rows else "No versions yet.",
+        table(("version", "registered (UTC)", "split", "scores"), rows)
+        if rows
+        else "No versions yet.",
     )
 
 
@@ -76,8 +80,8 @@ def show_model(context: typer.Context, ref: Ref, as_json: Json = False) -> None:
     show(
         as_json,
         facts | {"tasks": takes, "labels": manifest.labels, "schema": SCHEMA, "curl": example},
-        f"{version.ref}, bundle {version.bundle[:12]}\n",
-        scores_table(version.provenance["evaluate"]["scores"]),
+        f"Bundle {version.bundle[:12]}\n",
+        *describe_evaluation(version.ref, version.provenance["evaluate"]),
         "",
         table(("task", "a request holds"), takes.items()),
         "",
@@ -135,6 +139,12 @@ def evaluate(
     result = evaluate_version(current_project(context), ref, data, split)
     title = f"{result.version} on the {split} split of {', '.join(result.datasets)}"
     show(as_json, result, title, scores_table(result.scores))
+
+
+def describe_evaluation(ref: str, provenance: dict[str, Any]) -> list[RenderableType]:
+    plan = provenance["plan"]
+    title = f"{ref} on the {plan['split']} split of {', '.join(plan['datasets'])}"
+    return [title, scores_table(provenance["scores"])]
 
 
 def scores_table(scores: dict[str, dict[str, dict[str, float]]]) -> Table:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from vlops.cli.common import Json, current_project, show, table
-from vlops.cli.models import scores_table
+from vlops.cli.models import describe_evaluation
 
 commands = typer.Typer()
 pipeline = typer.Typer(help="The Kubeflow pipeline.", no_args_is_help=True)
@@ -63,12 +63,9 @@ def run(
         show(as_json, reasons, table(("stage", "would run because"), rows))
         return
     result = runs.run(project, stage, model=model, changes=changes or (), on=on)
-    versions = [
-        part
-        for version in result.versions
-        for part in (f"\n{version.ref}", scores_table(version.provenance["evaluate"]["scores"]))
-    ]
-    summary = {"stages": result.stages, "versions": {v.ref: v.scores for v in result.versions}}
+    evaluations = result.evaluations.items()
+    versions = [part for ref, one in evaluations for part in ("", *describe_evaluation(ref, one))]
+    summary = {"stages": result.stages, "versions": {r: one["scores"] for r, one in evaluations}}
     show(as_json, summary, table(("stage", ""), result.stages.items()), *versions)
 
 

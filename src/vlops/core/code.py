@@ -45,4 +45,6 @@ def code_files(*parts: str) -> list[Path]:
 @cache
 def code_digest(*parts: str) -> str:
     """A digest of the parts' code that comments and layout do not change."""
-    return digest_of([ast.unparse(ast.parse(file.read_bytes())) for file in code_files(*parts)])
+    # The package's own __init__ changes with every release, and computes nothing.
+    files = [file for file in code_files(*parts) if file.parent != PACKAGE]
+    return digest_of([ast.unparse(ast.parse(file.read_bytes())) for file in files])

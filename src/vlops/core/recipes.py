@@ -20,7 +20,7 @@ from pydantic import (
 
 from vlops.core.errors import UsageError, unknown
 from vlops.core.project import Project
-from vlops.core.settings import Settings, check_name, read_yaml
+from vlops.core.settings import OneOrMany, Settings, check_name, read_yaml
 
 ObjectiveName = Literal["contrastive", "matching", "masked_language", "answering"]
 
@@ -68,6 +68,12 @@ class Architecture(Settings):
     feature_dropout: float = Field(0, ge=0, lt=1)
     max_labels: PositiveInt = 3129
 
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError("width must be a multiple of heads")
+        return self
+
 
 class Draw(Settings):
     """One kind of training step: a batch of one task's records, and the losses taken on it."""
@@ -79,7 +85,7 @@ class Draw(Settings):
 
 class Phase(Settings):
     # Datasets, as NAME for the newest version or NAME@N. By default, the project's only one.
-    data: list[str] | None = None
+    data: OneOrMany | None = None
     mix: dict[str, Draw]
     # A phase ends after `steps`, or sooner if it has by then seen its data `max_epochs` times.
     steps: NonNegativeInt
@@ -92,15 +98,10 @@ class Phase(Settings):
     weight_decay: NonNegativeFloat = 0.02
     max_gradient_norm: PositiveFloat = 1
 
-    @field_validator("data", mode="before")
-    @classmethod
-    def _one_or_many(cls, data: Any) -> Any:
-        return [data] if isinstance(data, str) else data
-
 
 class Evaluation(Settings):
     # By default, the data of the last phase.
-    data: list[str] | None = None
+    data: OneOrMany | None = None
     split: Literal["val", "test"] = "test"
 
 

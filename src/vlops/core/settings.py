@@ -3,13 +3,21 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from vlops.core.errors import UsageError, unknown
 
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
+
+
+def listed(value: Any) -> Any:
+    """One text or path stands for a list of one."""
+    return [value] if isinstance(value, str | Path) else value
+
+
+OneOrMany = Annotated[list[str], BeforeValidator(listed)]
 
 
 class Settings(BaseModel):

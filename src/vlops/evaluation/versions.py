@@ -7,6 +7,7 @@ from pathlib import Path
 from vlops.core.errors import RefusedError
 from vlops.core.project import Project
 from vlops.core.records import Split
+from vlops.core.settings import listed
 from vlops.data.datasets import Dataset, open_dataset
 from vlops.data.splits import overlap
 from vlops.evaluation.scores import score_bundle, summarize
@@ -27,7 +28,7 @@ def evaluate_version(
 ) -> Evaluation:
     ledger = Ledger.of(project)
     version = find_version(ledger, ref)
-    datasets = [open_dataset(project, name) for name in data]
+    datasets = [open_dataset(project, name) for name in listed(data)]
     if split != "train":
         for ancestor in ancestry(ledger, version):
             refuse_overlap(project, datasets, split, ancestor.trained_on, ancestor.ref)

@@ -54,7 +54,13 @@ class Ledger:
 
     def __init__(self, url: str) -> None:
         patience = {"timeout": 60} if url.startswith("sqlite") else {}
-        self._engine = sql.create_engine(url, connect_args=patience, poolclass=sql.NullPool)
+        try:
+            self._engine = sql.create_engine(url, connect_args=patience, poolclass=sql.NullPool)
+        except (sql.exc.ArgumentError, ImportError) as error:
+            raise VlopsError(
+                f"The ledger's URL cannot be used: {error}. It should look like sqlite:///PATH, or "
+                "postgresql+psycopg://HOST/NAME with vlops's `postgres` extra installed."
+            ) from None
         self._transaction: sql.Connection | None = None
         if self._revision() != SCHEMA_REVISION:
             self._migrate()

@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from vlops.core.errors import UsageError
+from vlops.core.errors import UsageError, VlopsError
 from vlops.core.files import read_json
 from vlops.core.pretrained import locate
 from vlops.core.recipes import Architecture
@@ -27,6 +27,7 @@ from vlops.modeling.objectives import (
 from vlops.modeling.towers import Towers
 from vlops.tasks.base import label_key
 
+FORMAT = 1
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
 TOKENIZER = "tokenizer.json"
@@ -36,7 +37,7 @@ MASK_TOKEN = "[MASK]"
 class Description(Settings):
     """All but the weights and the tokenizer that it takes to build a model again."""
 
-    format: int = 1
+    format: int = FORMAT
     architecture: Architecture
     # Of each pretrained backbone, by its name.
     revisions: dict[str, str]
@@ -112,7 +113,10 @@ class Model(nn.Module):
 
 
 def describe(checkpoint: Path) -> Description:
-    return Description.parse(read_json(checkpoint / DESCRIPTION), checkpoint / DESCRIPTION)
+    values = read_json(checkpoint / DESCRIPTION)
+    if values["format"] > FORMAT:
+        raise VlopsError(f"The checkpoint in {checkpoint} is from a newer vlops. Upgrade vlops.")
+    return Description.parse(values, checkpoint / DESCRIPTION)
 
 
 def load_model(checkpoint: Path, root: Path) -> Model:

@@ -1,14 +1,22 @@
 """A model's tokenizer: its text backbone's, or one made from the training text."""
 
+import logging
 import string
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
+from vlops.core.errors import RefusedError
+from vlops.core.preprocessing import to_tokens
+
+log = logging.getLogger(__name__)
+
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 MAX_WORDS = 8000
+MAX_UNKNOWN_SHARE = 0.1
+TEXTS_CHECKED = 5000
 
 
 def pretrained_tokenizer(folder: Path, max_tokens: int) -> Tokenizer:
@@ -44,3 +52,16 @@ def learn_tokenizer(texts: Iterable[str], max_tokens: int) -> Tokenizer:
     tokenizer.add_special_tokens(list(SPECIAL_TOKENS))
     tokenizer.enable_truncation(max_tokens)
     return tokenizer
+
+
+def check_coverage(tokenizer: Tokenizer, texts: Sequence[str]) -> None:
+    """A model that cannot read its texts would still train, and then answer without them."""
+    encodings = to_tokens(tokenizer, texts[:: 1 + len(texts) // TEXTS_CHECKED])
+    words = [word for text in encodings for word in text.tokens[1:-1]]
+    if (unknown := words.count("[UNK]") / max(1, len(words))) > MAX_UNKNOWN_SHARE:
+        raise RefusedError(
+            f"The tokenizer does not know {unknown:.0%} of the training text. Set text.backbone "
+            "to a model of its language, such as google-bert/bert-base-multilingual-cased."
+        )
+    if cut := sum(bool(text.overflowing) for text in encodings):
+        log.info("%.1f%% of the texts are cut at text.max_tokens", 100 * cut / len(encodings))

@@ -17,6 +17,7 @@ from vlops.core.errors import RefusedError, UsageError, VlopsError
 from vlops.core.project import Project
 
 ERRORS = {error.exit_code: error for error in (UsageError, RefusedError)}
+KILLED = "It was killed, which often means too little memory. Try a smaller batch_size."
 
 
 @contextmanager
@@ -29,8 +30,9 @@ def dvc_repo(project: Project) -> Iterator[Repo]:
     except DvcException as error:
         cause = error.__cause__
         if isinstance(cause, StageCmdFailedError):
-            kind = ERRORS.get(int(str(cause).split()[-1]), VlopsError)
-            raise kind(f"The pipeline stopped: {error}. The reason is above.") from None
+            code = int(str(cause).split()[-1])
+            reason = KILLED if code in (-9, 137) else "The reason is above."
+            raise ERRORS.get(code, VlopsError)(f"The pipeline stopped: {error}. {reason}") from None
         raise VlopsError(f"DVC: {error}" + (f": {cause}" if cause else "")) from None
 
 

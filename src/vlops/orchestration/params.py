@@ -1,6 +1,7 @@
 """Changing params.yaml from the command line, keeping its comments."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -9,13 +10,13 @@ from vlops.core.errors import UsageError, unknown
 from vlops.core.files import atomic
 from vlops.core.project import Project
 from vlops.core.recipes import merged, read_models
-from vlops.core.settings import check_name, parse_yaml
+from vlops.core.settings import check_name, listed, parse_yaml
 
 
 def parse_changes(assignments: Sequence[str]) -> dict[str, Any]:
     """`finetune.steps=10` and the like, as nested settings."""
     changes: dict[str, Any] = {}
-    for assignment in assignments:
+    for assignment in listed(assignments):
         key, equals, text = assignment.partition("=")
         if not equals or not key:
             raise UsageError(
@@ -51,6 +52,8 @@ def save_changes(project: Project, model: str, changes: dict[str, Any]) -> None:
 def _update(settings: dict[str, Any], changes: dict[str, Any]) -> None:
     for key, value in changes.items():
         if isinstance(value, dict) and isinstance(settings.get(key), dict):
+            # Copied, since a YAML anchor may share it with another model.
+            settings[key] = deepcopy(settings[key])
             _update(settings[key], value)
         else:
             settings[key] = value

@@ -18,6 +18,8 @@ from vlops.tasks import TASKS
 
 Plan = dict[str, Any]
 
+MAY_DIFFER_FROM_PARENT = ("dropout", "feature_dropout", "max_labels", "text.frozen_layers")
+
 
 def stage_folder(project: Project, model: str, stage: str) -> Path:
     return project.root / "runs" / model / stage
@@ -38,7 +40,7 @@ def make_plans(project: Project, model: str, settings: Any) -> dict[str, Plan]:
     trained_on = [*phases["pretrain"], *phases["finetune"]]
     scored_on = recipe.evaluate.data or (trained_on[-1]["data"] if trained_on else None)
     datasets["evaluate"] = _digests(project, _named(project, model, "evaluate", scored_on))
-    parent = _parent(project, recipe.parent)
+    parent, inherited_data = _parent(project, recipe)
 
     vision, text = recipe.vision, recipe.text
     backbones = filter(None, (vision.pretrained and vision.backbone, text.backbone))
@@ -56,10 +58,16 @@ def make_plans(project: Project, model: str, settings: Any) -> dict[str, Plan]:
         }
         for stage in phases
     }
+    draws = [draw for phase in recipe.pretrain for draw in phase.mix.values()]
+    if not any("answering" in draw.objectives for draw in draws):
+        training["pretrain"]["architecture"] = recipe.architecture.model_dump(
+            exclude={"max_labels"}
+        )
     return {
         "validate": {
             "datasets": {ref: one for some in datasets.values() for ref, one in some.items()},
-            "trained_on": list(datasets["pretrain"] | datasets["finetune"]),
+            "trained_on": sorted({*datasets["pretrain"], *datasets["finetune"], *inherited_data}),
+            "tasks": recipe.tasks,
             "scored_on": {"data": list(datasets["evaluate"]), "split": recipe.evaluate.split},
             "contracts": file_digests(project.root / "data_contracts"),
             "code": code_digest("contracts"),
@@ -135,7 +143,8 @@ def _named(project: Project, model: str, stage: str, data: list[str] | None) -> 
     if len(names) > 1:
         raise UsageError(
             f"The project has several datasets ({', '.join(names)}). Say which {model} should "
-            f"{stage} on: `vlops run --model {model} --set {stage}.data={names[0]}`."
+            f"{stage} on, and the other stage's data too if that is unset: "
+            f"`vlops run --model {model} --set pretrain.data=NAME --set finetune.data=NAME`."
         )
     return names
 
@@ -152,14 +161,23 @@ def _uses(phases: Sequence[dict[str, Any]]) -> list[dict[str, list[str]]]:
     ]
 
 
-def _parent(project: Project, ref: str | None) -> dict[str, str] | None:
-    if ref is None:
-        return None
+def _parent(project: Project, recipe: Recipe) -> tuple[dict[str, str] | None, list[str]]:
+    """The version to start from, and the datasets that it and its ancestors have learned from."""
+    if recipe.parent is None:
+        return None, []
     from vlops.ledger.chain import Ledger  # Slow to import, and most models have no parent.
-    from vlops.ledger.versions import find_version
+    from vlops.ledger.versions import ancestry, find_version
 
-    if "@" not in ref:
+    if "@" not in recipe.parent:
         # Each run makes a newer version, so "the newest" would never be done.
-        raise UsageError(f"`from` needs a version's number, as in {ref}@1.")
-    version = find_version(Ledger.of(project), ref)
-    return {"version": version.ref, "checkpoint": version.checkpoint_key}
+        raise UsageError(f"`from` needs a version's number, as in {recipe.parent}@1.")
+    ledger = Ledger.of(project)
+    version = find_version(ledger, recipe.parent)
+    theirs = version.provenance["finetune"]["plan"]["architecture"]
+    for key, old, new in differences(theirs, recipe.architecture.model_dump()):
+        if key not in MAY_DIFFER_FROM_PARENT:
+            raise UsageError(
+                f"{version.ref} has {key} {old}, so it cannot start a model with {new}."
+            )
+    data = [ref for ancestor in ancestry(ledger, version) for ref in ancestor.trained_on]
+    return {"version": version.ref, "checkpoint": version.checkpoint_key}, data

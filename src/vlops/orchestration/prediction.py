@@ -8,7 +8,7 @@ from typing import Any
 
 from vlops.core.errors import RefusedError, UsageError, VlopsError
 from vlops.core.project import Project
-from vlops.core.settings import Settings, split_ref
+from vlops.core.settings import OneOrMany, Settings, listed, split_ref
 from vlops.evaluation.versions import fetch_bundle
 from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import find_version
@@ -23,8 +23,8 @@ Ask = Callable[[Sequence[Request]], list[Result | VlopsError]]
 class Line(Settings):
     id: str | int | None = None
     task: str | None = None
-    image: str | list[str] = []
-    text: str | list[str] = []
+    image: OneOrMany = []
+    text: OneOrMany = []
 
 
 def predict(
@@ -35,7 +35,7 @@ def predict(
     texts: Sequence[str] = (),
     environment: str | None = None,
 ) -> Result:
-    request = Request(task, [Path(image).read_bytes() for image in images], texts)
+    request = Request(task, [Path(image).read_bytes() for image in listed(images)], listed(texts))
     [result] = _open(project, ref, environment)([request])
     if isinstance(result, VlopsError):
         raise result
@@ -56,8 +56,8 @@ def predict_file(
                 try:
                     line = Line.parse(json.loads(data), "The line")
                     results[number]["id"] = line.id
-                    images = [(file.parent / name).read_bytes() for name in _listed(line.image)]
-                    requests[number] = Request(line.task or task, images, _listed(line.text))
+                    images = [(file.parent / name).read_bytes() for name in line.image]
+                    requests[number] = Request(line.task or task, images, line.text)
                 except (VlopsError, OSError, ValueError) as error:
                     results[number]["error"] = str(error)
             for number, result in zip(requests, ask(list(requests.values())), strict=True):
@@ -87,7 +87,3 @@ def _open(project: Project, ref: str, environment: str | None) -> Ask:
             return error
 
     return lambda requests: list(map(ask_one, requests))
-
-
-def _listed(value: str | list[str]) -> list[str]:
-    return [value] if isinstance(value, str) else value

@@ -24,6 +24,8 @@ class Run:
     # Each stage as STAGE@MODEL, and whether it ran or an earlier result was reused.
     stages: dict[str, Literal["ran", "reused"]]
     versions: list[Version]
+    # By version, what the evaluate stage recorded. A bundle that is scored anew keeps its version.
+    evaluations: dict[str, dict[str, Any]]
 
 
 def run(
@@ -51,7 +53,7 @@ def run(
 
         run_with_local_runner(project, targets)
 
-    result = Run({}, [])
+    result = Run({}, [], {})
     for name in models:
         for one in stages:
             provenance = _provenance(project, name, one) or {}
@@ -59,6 +61,8 @@ def run(
             result.stages[f"{one}@{name}"] = "ran" if is_new else "reused"
             if one == "register":
                 result.versions.append(find_version(Ledger.of(project), provenance["version"]))
+                evaluation = _provenance(project, name, "evaluate") or {}
+                result.evaluations[provenance["version"]] = evaluation
     return result
 
 

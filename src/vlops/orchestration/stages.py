@@ -15,6 +15,7 @@ from vlops.core.recipes import Phase, Vision, read_models
 from vlops.data.datasets import open_dataset
 from vlops.orchestration.plans import Plan, make_plans, stage_folder
 from vlops.orchestration.provenance import circumstances
+from vlops.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +70,12 @@ def validate(job: Job) -> Facts:
                 log.info("The report on %s is at %s", ref, store.remote(key)[1])
     scored_on = job.plan["scored_on"]
     held_out = [open_dataset(job.project, ref) for ref in scored_on["data"]]
+    tasks = [TASKS[task] for task in job.plan["tasks"]]
+    if not any(task.select(one.records(scored_on["split"])) for task in tasks for one in held_out):
+        raise RefusedError(
+            f"The {scored_on['split']} split of {', '.join(scored_on['data'])} has no labels for "
+            f"{' or '.join(job.plan['tasks'])}, so {job.model} could not be scored. Add more data."
+        )
     refuse_overlap(job.project, held_out, scored_on["split"], job.plan["trained_on"], job.model)
     write_json(job.output / "results.json", results)
     return {"contracts": results}

@@ -1,5 +1,6 @@
 """Answering requests from a bundle: the same code behind `vlops predict` and inside Triton."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +23,7 @@ MAX_TEXTS = 256
 MAX_PAIRS = 1024
 MAX_TEXT_CHARACTERS = 10_000
 # In int8, a last digit that differs between two kinds of CPU grows into a rounding step.
+SURROGATE = re.compile(r"[\ud800-\udfff]")
 GOLDEN_TOLERANCE = {"float32": 5e-3, "int8": 0.1}
 
 
@@ -87,6 +89,8 @@ class Runtime:
         for number, text in enumerate(request.texts, 1):
             if not text.strip() or len(text) > MAX_TEXT_CHARACTERS:
                 raise RefusedError(f"Text {number} needs 1 to {MAX_TEXT_CHARACTERS} characters.")
+            if SURROGATE.search(text):
+                raise RefusedError(f"Text {number} is not valid Unicode.")
         pixels = []
         for number, data in enumerate(request.images, 1):
             try:

@@ -1,5 +1,6 @@
 """From records to batches, in an order that depends only on the seed and the step."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,8 @@ from vlops.modeling.model import Model
 from vlops.modeling.objectives import Batch
 from vlops.tasks.base import Task, label_key
 from vlops.training.features import Features
+
+log = logging.getLogger(__name__)
 
 
 class Examples:
@@ -61,6 +64,8 @@ class Mixer:
         tasks = {draw.task for draw in self.draws}
         epoch = sum(math.ceil(len(examples[task]) / phase.batch_size) for task in tasks)
         self.steps = min(phase.steps, math.ceil(phase.max_epochs * epoch))
+        if self.steps < phase.steps:
+            log.info("max_epochs ends this phase after %d of %d steps", self.steps, phase.steps)
 
     def batches(self, start: int) -> Iterator[tuple[Draw, Batch]]:
         """What to train on at each step from `start` on."""

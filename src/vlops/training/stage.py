@@ -14,7 +14,7 @@ from vlops.core.recipes import Phase
 from vlops.core.records import Record, Split
 from vlops.data.datasets import open_dataset
 from vlops.modeling.model import TOKENIZER, Description, Model, describe
-from vlops.modeling.tokenizer import learn_tokenizer, pretrained_tokenizer
+from vlops.modeling.tokenizer import check_coverage, learn_tokenizer, pretrained_tokenizer
 from vlops.tasks import TASKS
 from vlops.tasks.base import Task, label_key
 from vlops.training.batches import Examples, Mixer
@@ -135,6 +135,8 @@ def _starting_model(
     else:
         texts = [one for task in TASKS.values() for one in task.texts(records)]
         tokenizer = learn_tokenizer(texts, text.max_tokens)
+    for task in sorted({draw.task for draw in draws}):
+        check_coverage(tokenizer, TASKS[task].texts(records))
 
     torch.manual_seed(seed)
     description = description.model_copy(update={"tasks": tasks, "labels": labels})
