@@ -91,6 +91,8 @@ class Phase(Settings):
     steps: NonNegativeInt
     max_epochs: PositiveFloat = 100
     batch_size: int = Field(ge=2)
+    # Compute this many rows at a time, to save memory. The batch's loss stays the same.
+    micro_batch_size: PositiveInt | None = None
     learning_rate: PositiveFloat
     # The share of the learning rate that pretrained weights get.
     pretrained_rate: PositiveFloat = 1

@@ -74,11 +74,14 @@ class Model(nn.Module):
         self.objectives = objectives
         self.heads = nn.ModuleDict(objectives)
 
-    def forward(self, batch: Batch, weights: Mapping[str, float]) -> dict[str, Tensor]:
-        """The named objectives' losses, each times its weight."""
-        images = self.network.encode_images(batch.features)
-        texts = self.network.encode_texts(batch.ids, batch.mask)
-        pairs = Pairs(self.network, images, texts, batch.image_index)
+    def forward(
+        self, batch: Batch, weights: Mapping[str, float], network: Towers | None = None
+    ) -> dict[str, Tensor]:
+        """The named objectives' losses, each times its weight. `network` may wrap the model's."""
+        network = network or self.network
+        images = network.encode_images(batch.features)
+        texts = network.encode_texts(batch.ids, batch.mask)
+        pairs = Pairs(network, images, texts, batch.image_index)
         return {
             name: weight * self.objectives[name].loss(pairs, batch)
             for name, weight in weights.items()

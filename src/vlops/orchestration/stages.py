@@ -1,14 +1,16 @@
 """The stages of dvc.yaml, a function each. Each imports only what it needs, to start quickly."""
 
 import logging
+import os
 import shutil
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from vlops.core.errors import RefusedError, unknown
+from vlops.core.errors import RefusedError, UsageError, unknown
 from vlops.core.files import atomic, digest_of, file_digests, read_json, write_json
 from vlops.core.project import Project
 from vlops.core.recipes import Phase, Vision, read_models
@@ -22,6 +24,8 @@ log = logging.getLogger(__name__)
 PROVENANCE = "provenance.json"
 # What a stage wants its provenance to say about its result.
 Facts = dict[str, Any]
+# The stages that several processes can share, a GPU each.
+PARALLEL = ("extract", "pretrain", "finetune")
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,29 @@ class Job:
 def run_stage(project: Project, stage: str, model: str) -> None:
     if stage not in ("plan", *STAGES):
         raise unknown("stage", stage, ["plan", *STAGES])
+    folder = stage_folder(project, model, stage)
+    if stage in PARALLEL and "TORCHELASTIC_RUN_ID" in os.environ:
+        from vlops.training.ranks import joined, rank
+
+        with joined(), tempfile.TemporaryDirectory() as unwanted:
+            _write_stage(project, stage, model, Path(unwanted, stage) if rank() else folder)
+    elif stage in PARALLEL and (processes := _processes()) > 1:
+        from vlops.training.ranks import launch
+
+        launch(processes, ["-C", str(project.root), "stage", stage, model])
+    else:
+        _write_stage(project, stage, model, folder)
+
+
+def _processes() -> int:
+    if not (text := os.environ.get("VLOPS_PROCESSES") or "1").isdecimal():
+        raise UsageError(f"$VLOPS_PROCESSES should be a number, one for each GPU, not {text!r}.")
+    return int(text)
+
+
+def _write_stage(project: Project, stage: str, model: str, folder: Path) -> None:
     started = datetime.now(UTC)
-    with atomic(stage_folder(project, model, stage)) as output:
+    with atomic(folder) as output:
         output.mkdir()
         if stage == "plan":
             for name, plan in make_plans(project, model, read_models(project)[model]).items():
@@ -55,9 +80,10 @@ def validate(job: Job) -> Facts:
     from vlops.data.contracts import validate_dataset
     from vlops.evaluation.versions import refuse_overlap
 
-    store, results = job.project.store, {}
+    store, results, reports = job.project.store, {}, []
     for ref, digest in job.plan["datasets"].items():
         key = f"reports/{digest}/{digest_of(job.plan['contracts'])[:16]}.html"
+        reports.append(key)
         (store.folder / key).parent.mkdir(parents=True, exist_ok=True)
         try:
             results[ref] = validate_dataset(
@@ -78,18 +104,22 @@ def validate(job: Job) -> Facts:
         )
     refuse_overlap(job.project, held_out, scored_on["split"], job.plan["trained_on"], job.model)
     write_json(job.output / "results.json", results)
-    return {"contracts": results}
+    return {"contracts": results, "reports": reports}
 
 
 def extract(job: Job) -> Facts:
-    from vlops.training.features import Encoder, extract_features
+    from vlops.training.features import Encoder, Features, extract_features
+    from vlops.training.ranks import one_first, rank, wait_for_all, world_size
     from vlops.training.stage import images_needed
 
     encoder = Encoder(job.project, Vision(**job.plan["vision"]), job.plan["revision"])
+    with one_first():
+        Features(job.project, encoder.key)
     counts = {}
     for stage, uses in job.plan["uses"].items():
         images = {one for use in uses for one in images_needed(job.project, **use)}
-        extract_features(encoder, images)
+        extract_features(encoder, set(sorted(images)[rank() :: world_size()]))
+        wait_for_all()
         manifest = {"encoder": encoder.key, "images": digest_of(sorted(images))}
         write_json(job.output / f"{stage}.json", manifest)
         counts[stage] = len(images)
@@ -153,7 +183,7 @@ def register(job: Job) -> Facts:
         scores=read_json(job.folder_of("evaluate") / "metrics.json"),
         provenance=provenance | {"register": {"plan": job.plan}},
     )
-    return {"version": version.ref}
+    return {"version": version.ref, "bundle": version.bundle_key}
 
 
 def _train(job: Job, title: str, start: Path | None) -> Facts:
@@ -162,6 +192,7 @@ def _train(job: Job, title: str, start: Path | None) -> Facts:
 
     from vlops.modeling.model import Description
     from vlops.training.device import best_device
+    from vlops.training.ranks import rank, world_size
     from vlops.training.stage import train
 
     plan, checkpoint = job.plan, job.output / "checkpoint"
@@ -186,13 +217,15 @@ def _train(job: Job, title: str, start: Path | None) -> Facts:
     metrics = {"steps": last["step"], "loss": last["loss"], "validation": trained.validation_losses}
     write_json(job.output / "metrics.json", metrics)
     write_json(job.output / "curve.json", trained.curve)
-    job.project.store.remove(f"resume/{run}")
+    if not rank():
+        job.project.store.remove(f"resume/{run}")
     return {
         "tasks": trained.model.description.tasks,
         "metrics": metrics,
         "curve": trained.curve[:: 1 + len(trained.curve) // 100],
         "device": best_device().type,
         "threads": torch.get_num_threads(),
+        "processes": world_size(),
     }
 
 

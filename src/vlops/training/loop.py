@@ -6,8 +6,10 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
+from typing import Any
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from vlops.core.errors import VlopsError
 from vlops.core.files import digest_of
@@ -17,6 +19,8 @@ from vlops.core.store import Store
 from vlops.modeling.model import Model
 from vlops.training.batches import Examples, Mixer, shuffled_batches
 from vlops.training.device import best_device, mixed_precision
+from vlops.training.pieces import InPieces, has_batch_norm
+from vlops.training.ranks import rank, world_size
 from vlops.training.resume import Curve, Snapshots
 
 log = logging.getLogger(__name__)
@@ -38,6 +42,12 @@ def train_phase(
     start, curve = snapshots.restore()
     if start:
         log.info("%s resumes after step %d of %d", title, start, mixer.steps)
+    if _in_pieces(model, phase) and has_batch_norm(model):
+        log.warning("The backbone has batch norm, so each process encodes a batch's images whole.")
+    trained: torch.nn.Module = model
+    if world_size() > 1:
+        # Each task leaves the other tasks' heads unused.
+        trained = DistributedDataParallel(model, find_unused_parameters=True)
 
     recent: dict[str, list[torch.Tensor]] = defaultdict(list)
     saved_at = time.monotonic()
@@ -48,7 +58,7 @@ def train_phase(
             for group, peak in zip(optimizer.param_groups, peak_rates, strict=True):
                 group["lr"] = peak * rate_share(step, mixer.steps, phase.warmup)
             with mixed_precision(device):
-                losses = model(batch.to(device), draw.objectives)
+                losses = trained(batch.to(device), draw.objectives, _in_pieces(model, phase))
             torch.stack(list(losses.values())).sum().backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), phase.max_gradient_norm)
             optimizer.step()
@@ -60,7 +70,7 @@ def train_phase(
             if step % STEPS_PER_POINT == 0 or step == mixer.steps:
                 curve.append(_point(step, recent, title))
                 recent.clear()
-                if time.monotonic() - saved_at >= SECONDS_BETWEEN_SNAPSHOTS:
+                if not rank() and time.monotonic() - saved_at >= SECONDS_BETWEEN_SNAPSHOTS:
                     snapshots.save(step, curve)
                     saved_at = time.monotonic()
             advance(note=f"loss {curve[-1]['loss']:.3f}" if curve else "")
@@ -78,8 +88,9 @@ def validation_losses(
     for draw in phase.mix.values():
         if held_out := examples[draw.task]:
             for rows in shuffled_batches(len(held_out), phase.batch_size, 0)[:VALIDATION_BATCHES]:
+                batch = held_out.batch(rows).to(device)
                 with mixed_precision(device):
-                    batch_losses = model(held_out.batch(rows).to(device), draw.objectives)
+                    batch_losses = model(batch, draw.objectives, _in_pieces(model, phase))
                 for name, loss in batch_losses.items():
                     losses[name].append(loss.item())
     return {name: fmean(values) for name, values in losses.items()}
@@ -89,6 +100,11 @@ def rate_share(step: int, steps: int, warmup: float) -> float:
     """Linear warm-up, then linear decay. Steps count from 1, and none has a rate of zero."""
     rising = max(1, round(warmup * steps))
     return min(step / rising, (steps + 1 - step) / (steps + 1 - rising))
+
+
+def _in_pieces(model: Model, phase: Phase) -> Any:
+    is_split = phase.micro_batch_size or world_size() > 1
+    return InPieces(model.network, phase.micro_batch_size) if is_split else None
 
 
 def _optimizer(model: Model, phase: Phase) -> torch.optim.AdamW:

@@ -7,6 +7,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from vlops.core.store import Store
+from vlops.training.ranks import from_first, rank
 
 Curve = list[dict[str, float]]
 
@@ -32,11 +33,10 @@ class Snapshots:
 
     def restore(self) -> tuple[int, Curve]:
         """Load the newest snapshot, if there is one. Returns the steps done and their curve."""
-        names = self._store.names(self._prefix)
-        if not names:
+        if not (step := from_first(0 if rank() else self._newest())):
             return 0, []
         groups: dict[str, dict[str, torch.Tensor]] = {}
-        with safe_open(self._store.fetch(f"{self._prefix}/{names[-1]}"), "pt") as file:
+        with safe_open(self._store.fetch(f"{self._prefix}/{step:012}"), "pt") as file:
             curve = json.loads(file.metadata()["curve"])
             for key in file.keys():  # noqa: SIM118
                 group, name = key.split("/")
@@ -44,4 +44,14 @@ class Snapshots:
         self._model.load_state_dict(groups.pop("model"))
         state = {int(index): tensors for index, tensors in groups.items()}
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
-        return int(names[-1]), curve
+        return step, curve
+
+    def _newest(self) -> int:
+        """The step of the newest snapshot, which other machines must be able to fetch."""
+        if not (names := self._store.names(self._prefix)):
+            return 0
+        if not self._store.is_uploaded(
+            key := f"{self._prefix}/{names[-1]}", self._store.fetch(key)
+        ):
+            self._store.upload(key)
+        return int(names[-1])

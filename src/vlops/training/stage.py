@@ -20,6 +20,7 @@ from vlops.tasks.base import Task, label_key
 from vlops.training.batches import Examples, Mixer
 from vlops.training.features import Encoder, extract_features
 from vlops.training.loop import train_phase, validation_losses
+from vlops.training.ranks import one_first
 from vlops.training.resume import Curve
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,8 @@ def train(
     trained, vision = Trained(model), description.architecture.vision
     encoder = Encoder(project, vision, description.revisions.get(vision.backbone))
     for number, job in enumerate(jobs):
-        features = extract_features(encoder, _images(job.records, job.tasks))
+        with one_first():
+            features = extract_features(encoder, _images(job.records, job.tasks))
         examples = {
             split: {task: Examples(TASKS[task], records, model, features) for task in job.tasks}
             for split, records in job.records.items()
