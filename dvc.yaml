@@ -1,6 +1,7 @@
 # The only definition of the stages. They repeat over the models in params.yaml, and the Kubeflow
 # pipeline is built from their graph. `plan` resolves settings, data and code into a file for each
 # stage, so that a stage reruns only when something that decides its result has changed.
+# `meta.resources` is what a stage's task asks of Kubernetes.
 stages:
   plan:
     foreach: ${models}
@@ -15,6 +16,8 @@ stages:
     foreach: ${models}
     do:
       cmd: vlops stage validate ${key}
+      meta:
+        resources: {cpus: 2, memory: 8Gi}
       deps:
         - runs/${key}/plan/validate.json
       outs:
@@ -23,6 +26,8 @@ stages:
     foreach: ${models}
     do:
       cmd: vlops stage extract ${key}
+      meta:
+        resources: {cpus: 4, memory: 16Gi, shared_memory: 2Gi, gpus: 1}
       deps:
         - runs/${key}/plan/extract.json
         - runs/${key}/validate/results.json
@@ -32,6 +37,8 @@ stages:
     foreach: ${models}
     do:
       cmd: vlops stage pretrain ${key}
+      meta:
+        resources: {cpus: 4, memory: 16Gi, shared_memory: 2Gi, gpus: 1}
       deps:
         - runs/${key}/plan/pretrain.json
         - runs/${key}/extract/pretrain.json
@@ -46,6 +53,8 @@ stages:
     foreach: ${models}
     do:
       cmd: vlops stage finetune ${key}
+      meta:
+        resources: {cpus: 4, memory: 16Gi, shared_memory: 2Gi, gpus: 1}
       deps:
         - runs/${key}/plan/finetune.json
         - runs/${key}/extract/finetune.json
@@ -61,6 +70,8 @@ stages:
     foreach: ${models}
     do:
       cmd: vlops stage export ${key}
+      meta:
+        resources: {cpus: 2, memory: 8Gi}
       deps:
         - runs/${key}/plan/export.json
         - runs/${key}/finetune/checkpoint
@@ -70,6 +81,8 @@ stages:
     foreach: ${models}
     do:
       cmd: vlops stage evaluate ${key}
+      meta:
+        resources: {cpus: 4, memory: 8Gi}
       deps:
         - runs/${key}/plan/evaluate.json
         - runs/${key}/export/bundle

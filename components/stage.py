@@ -1,20 +1,37 @@
-"""The component that runs one stage of dvc.yaml.
+"""The components that start a run and that run one stage of dvc.yaml.
 
-Inputs: the stage as STAGE@MODEL, the URL of the DVC remote, the key of the project's snapshot
-there, and a JSON list of the parent tasks' outputs. Output: dvc.lock's entries for this stage and
-all before it, as JSON. The ledger's URL is read from $VLOPS_LEDGER.
+Inputs: the stage as STAGE@MODEL, the run's id, the URL of the DVC remote, and the key of the
+project's snapshot there. Results pass from task to task on the remote, under the run's id.
 """
 
+from kfp.dsl import HTML, Metrics, Model, Output
 
-def run_stage(stage: str, remote: str, snapshot: str, upstream: str) -> str:
-    # Kubeflow ships this function's text alone, so it imports for itself.
-    import subprocess
-    import sys
-
-    command = [sys.executable, "-m", "vlops", "task", stage, remote, snapshot, upstream]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+from components.pods import vlops
 
 
-def collect_results(upstream: str) -> str:
-    """A pipeline can only return a task's output, so this hands on the last stages' entries."""
-    return upstream
+def start_run(run: str, remote: str, snapshot: str, newest_data: bool, changes: str) -> str:
+    """Returns the snapshot for the run, with its data and changes settled."""
+    options = [f"--changes={changes}", *["--newest-data"] * newest_data]
+    return vlops("start-task", run, remote, snapshot, *options)
+
+
+def run_stage(
+    stage: str, run: str, remote: str, snapshot: str, metrics: Output[Metrics], compute: bool = True
+) -> str:
+    """Returns `ran` or `reused`. Unless it may `compute`, it can also return `missing`."""
+    shown = vlops("task", stage, run, remote, snapshot, "--compute" if compute else "--no-compute")
+    for name, value in shown["metrics"].items():
+        metrics.log_metric(name, value)
+    return shown["outcome"]
+
+
+def validate_data(stage: str, run: str, remote: str, snapshot: str, report: Output[HTML]):
+    with open(report.path, "w", encoding="utf-8") as file:  # noqa: PTH123
+        file.write(vlops("task", stage, run, remote, snapshot)["html"])
+
+
+def register_model(stage: str, run: str, remote: str, snapshot: str, model: Output[Model]) -> str:
+    """Returns the version as NAME@N."""
+    facts = vlops("task", stage, run, remote, snapshot)["provenance"]
+    model.metadata.update(version=facts["version"], bundle=f"{remote}/store/{facts['bundle']}")
+    return facts["version"]

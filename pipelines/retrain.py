@@ -1,53 +1,74 @@
 """The retraining pipeline: one containerized task for each stage of dvc.yaml."""
 
 from collections.abc import Mapping, Sequence
-from itertools import product
+from functools import partial
 
 from kfp import dsl
 
-from components.stage import collect_results, run_stage
+from components.pods import add_task
+from components.stage import register_model, run_stage, start_run, validate_data
 from pipelines.promote import promote
+from vlops.orchestration.cluster import Cluster, Resources
+
+COMPONENTS = {"validate": validate_data, "register": register_model}
 
 
 def retrain(
     graph: Mapping[str, Sequence[str]],
-    image: str,
+    resources: Mapping[str, Resources],
+    environments: Mapping[str, str],
+    cluster: Cluster,
+    run: str,
     remote: str,
     snapshot: str,
-    environments: Sequence[str] = (),
 ):
-    """`graph` has each stage's parents, parents first. `remote` and `snapshot` become defaults.
+    """`graph` has each stage's parents, parents first. `snapshot` becomes a default.
 
-    Each version that is registered is then offered to the `environments`.
+    Each registered version is offered to the `environments`, which map to their key's variable.
     """
-    run, collect = (
-        dsl.component(function, base_image=image, install_kfp_package=False)
-        for function in (run_stage, collect_results)
-    )
+    shared = {"run": run, "remote": remote}
+    steps = {stage: step(stage, resources[stage], cluster, **shared) for stage in graph}
+    promotions = {name: promote(cluster, key) for name, key in environments.items()}
 
-    @dsl.pipeline(name="vlops-retrain", description="From data to a registered version")
-    def pipeline(remote: str = remote, snapshot: str = snapshot) -> str:
+    @dsl.pipeline(name="vlops-retrain")
+    def pipeline(newest_data: bool = False, changes: str = "", snapshot: str = snapshot):
+        """From data to a registered version.
+
+        Args:
+            newest_data: Train on the newest data, in place of the snapshot's.
+            changes: Settings for this run, as in `shop.finetune.steps=500 shop.seed=2`.
+            snapshot: The project's settings, recipes, contracts and data, as stored on the remote.
+        """
+        asked = {"snapshot": snapshot, "newest_data": newest_data, "changes": changes}
+        settled = add_task("start", start_run, cluster, Resources(), **shared, **asked).output
         tasks = {}
-
-        def outputs_of(stages):
-            # As text, since Kubeflow would turn the integers in a list or dict into floats.
-            return "[" + ",".join(f"{tasks[stage].output}" for stage in stages) + "]"
-
         for stage, parents in graph.items():
-            task = run(stage=stage, remote=remote, snapshot=snapshot, upstream=outputs_of(parents))
-            task.set_display_name(stage).set_env_variable("VLOPS_IMAGE", image)
-            # Kubeflow's cache goes by names. DVC's, inside the task, goes by content.
-            tasks[stage] = task.set_caching_options(False)
-        for stage, environment in product(graph, environments):
+            task = tasks[stage] = steps[stage](snapshot=settled).set_display_name(stage)
+            task.set_caching_options(False).after(*(tasks[parent] for parent in parents))
             if stage.startswith("register@"):
-                promote(image)(
-                    version=stage.removeprefix("register@"),
-                    environment=environment,
-                    remote=remote,
-                    snapshot=snapshot,
-                    upstream=outputs_of([stage]),
-                ).set_display_name(f"promote to {environment}")
-        last = [stage for stage in graph if not any(stage in some for some in graph.values())]
-        return collect(upstream=outputs_of(last)).set_caching_options(False).output
+                for name, promotion in promotions.items():
+                    version = task.outputs["Output"]
+                    offer = promotion(
+                        version=version, environment=name, remote=remote, snapshot=settled
+                    )
+                    offer.set_display_name(f"promote to {name}").set_caching_options(False)
 
     return pipeline
+
+
+def step(stage: str, resources: Resources, cluster: Cluster, **inputs: str):
+    """What to call with a snapshot, to add the stage to a pipeline."""
+    component, inputs["stage"] = COMPONENTS.get(stage.split("@")[0], run_stage), stage
+    if not (resources.gpus and cluster.gpu_image and component is run_stage):
+        without_gpus = resources.model_copy(update={"gpus": 0})
+        return partial(add_task, stage, component, cluster, without_gpus, **inputs)
+
+    # A pipeline of its own, since a task cannot wait for one that is under a condition.
+    @dsl.pipeline(name="gpu-if-needed")
+    def group(snapshot: str):
+        asked = inputs | {"snapshot": snapshot}
+        found = add_task(f"find {stage}", run_stage, cluster, Resources(), compute=False, **asked)
+        with dsl.If(found.outputs["Output"] == "missing"):
+            add_task(stage, run_stage, cluster, resources, **asked)
+
+    return group

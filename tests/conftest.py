@@ -9,6 +9,8 @@ from vlops.data.scenes import write_scenes
 from vlops.orchestration.init import init_project
 from vlops.orchestration.runs import run
 
+pytest_plugins = ["services"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

@@ -1,15 +1,20 @@
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
 from itertools import pairwise
 
 import pytest
+import sqlalchemy as sql
 
 from vlops.core.errors import VlopsError
-from vlops.ledger.chain import Ledger
+from vlops.ledger.chain import Ledger, ledger_url
 from vlops.ledger.versions import add_version, find_version
 
 FACTS = {"checkpoint": "c", "parent": None, "datasets": {}, "scores": {}, "provenance": {}}
+
+
+@pytest.fixture(autouse=True, params=["SQLite", "PostgreSQL"])
+def database(request, monkeypatch):
+    if request.param == "PostgreSQL":
+        monkeypatch.setenv("VLOPS_LEDGER", request.getfixturevalue("empty_database"))
 
 
 def test_writers_at_once_keep_one_chain_and_one_number_a_bundle(project):
@@ -28,8 +33,8 @@ def test_writers_at_once_keep_one_chain_and_one_number_a_bundle(project):
 
 def test_a_ledger_from_a_newer_release_is_refused(project):
     Ledger.of(project)
-    with closing(sqlite3.connect(project.state / "ledger.db")) as database, database:
-        database.execute("UPDATE alembic_version SET version_num = '999'")
+    with sql.create_engine(ledger_url(project), poolclass=sql.NullPool).begin() as database:
+        database.exec_driver_sql("UPDATE alembic_version SET version_num = '999'")
     with pytest.raises(VlopsError, match="newer vlops"):
         Ledger.of(project)
 

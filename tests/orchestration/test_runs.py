@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import pytest
-from ruamel.yaml import YAML
 from support import vlops, vlops_json
 
 from vlops import api
@@ -108,18 +107,13 @@ def test_metrics_and_curves_reach_dvc(trained):
     assert "runs/shop/finetune/curve.json" in json.loads(dvc("plots", "show"))["data"]
 
 
-def test_the_pipeline_has_a_task_for_each_stage_and_no_cache(trained, tmp_path):
-    vlops("-C", trained.root, "pipeline", "compile", "-o", tmp_path / "ir.yaml", "--image", "x:1")
-    ir = next(YAML().load_all(tmp_path / "ir.yaml"))
-    tasks = {task["taskInfo"]["name"]: task for task in ir["root"]["dag"]["tasks"].values()}
-    stages = YAML().load(trained.root / "dvc.yaml")["stages"]
-    assert {f"{stage}@shop" for stage in stages} <= set(tasks)
-    assert not any(task.get("cachingOptions") for task in tasks.values())
-
-
-def test_the_ir_runs_to_the_same_bundle_and_nothing_reruns_after(trained_once, project):
-    shutil.copy(trained_once.root / "params.yaml", project.root)
-    api.add_dataset(project, "photos", write_scenes(project.root / "scenes", 320))
-    [version] = api.run(project, on="kfp-local").versions
+def test_the_ir_runs_to_the_same_bundle_and_nothing_reruns_after(trained_once, shared, capsys):
+    shutil.copy(trained_once.root / "params.yaml", shared.root)
+    api.add_dataset(shared, "photos", write_scenes(shared.root / "scenes", 320))
+    result = api.run(shared, on="kfp-local")
+    [version] = result.versions
     assert version.bundle == api.lineage(trained_once, "shop@1")["bundle"]
-    assert ran(api.run(project)) == ["register"]
+    assert set(result.stages.values()) == {"ran"}
+    assert version.provenance["finetune"]["kubeflow_run"]
+    assert version.bundle_key in capsys.readouterr().err  # The runner logs each artifact.
+    assert ran(api.run(shared)) == ["register"]

@@ -22,6 +22,7 @@ from vlops.core.errors import RefusedError, VlopsError
 from vlops.ledger.chain import Ledger, ledger_url
 from vlops.ledger.versions import find_version
 from vlops.monitoring.status import read_status
+from vlops.orchestration.cluster import Cluster
 from vlops.orchestration.snapshots import remote_url, take_snapshot
 from vlops.release.embedded import running_triton
 from vlops.release.environments import connect, find_deployment
@@ -241,7 +242,8 @@ def test_the_promotion_pipeline_gates_and_promotes_from_an_empty_folder(
     resume(project, MODEL, "prod")
     monkeypatch.syspath_prepend(project.root)
     monkeypatch.setenv("VLOPS_LEDGER", ledger_url(project))
-    pipeline = runpy.run_path(str(project.root / "pipelines/promote.py"))["promote"]("an-image")
+    define = runpy.run_path(str(project.root / "pipelines/promote.py"))["promote"]
+    pipeline = define(Cluster(retries=0), "VLOPS_ADMIN_KEY")
     local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(tmp_path))
     places = {"remote": remote_url(project), "snapshot": take_snapshot(project)}
     result = json.loads(pipeline(version=new, environment="prod", **places).output)

@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 
 from vlops import __version__
-from vlops.cli import audit, data, demo, models, pipeline, release
+from vlops.cli import audit, data, demo, kubeflow, ledger, models, pipeline, release
 from vlops.core.errors import VlopsError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (demo, pipeline, data, models, release, audit):
+for module in (demo, pipeline, kubeflow, data, models, release, audit, ledger):
     app.add_typer(module.commands)
 
 
@@ -49,3 +49,8 @@ def main() -> None:
     except (VlopsError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, VlopsError) else 1)
+    except Exception as error:
+        # botocore is optional, so its errors are known by name.
+        if not type(error).__module__.startswith("botocore"):
+            raise
+        sys.exit(f"Error: S3: {error}. Check the AWS_* variables, and `dvc remote list`.")

@@ -2,16 +2,15 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from vlops.cli.common import Json, current_project, show, table
 from vlops.cli.models import describe_evaluation
+from vlops.core.project import Runner
 
 commands = typer.Typer()
-pipeline = typer.Typer(help="The Kubeflow pipeline.", no_args_is_help=True)
-commands.add_typer(pipeline, name="pipeline")
 
 
 @commands.command()
@@ -50,7 +49,8 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would run, and why.")
     ] = False,
-    on: Literal["local", "kfp-local"] = "local",
+    on: Runner = "local",
+    wait: Annotated[bool, typer.Option(help="With --on kubeflow: wait for the results.")] = True,
     as_json: Json = False,
 ) -> None:
     """Train, export, score and register whatever is out of date."""
@@ -62,25 +62,15 @@ def run(
         rows = [(name, "\n".join(why) or "up to date") for name, why in reasons.items()]
         show(as_json, reasons, table(("stage", "would run because"), rows))
         return
-    result = runs.run(project, stage, model=model, changes=changes or (), on=on)
+    result = runs.run(project, stage, model=model, changes=changes or (), on=on, wait=wait)
+    if not result.stages:
+        text = f"Started {result.link}\n`vlops pipeline fetch {result.id}` brings the results back."
+        show(as_json, {"run": result.id, "link": result.link}, text)
+        return
     evaluations = result.evaluations.items()
     versions = [part for ref, one in evaluations for part in ("", *describe_evaluation(ref, one))]
     summary = {"stages": result.stages, "versions": {r: one["scores"] for r, one in evaluations}}
     show(as_json, summary, table(("stage", ""), result.stages.items()), *versions)
-
-
-@pipeline.command("compile")
-def compile_pipeline(
-    context: typer.Context,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE")],
-    image: Annotated[str | None, typer.Option(help="The image that the tasks run in.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Write the retraining pipeline as Kubeflow's IR."""
-    from vlops.orchestration import kubeflow
-
-    stages = kubeflow.compile_pipeline(current_project(context), output, image=image)
-    show(as_json, {"file": output, "stages": stages}, f"Wrote {output}, with {len(stages)} tasks.")
 
 
 @commands.command(hidden=True)
@@ -89,11 +79,3 @@ def stage(context: typer.Context, name: str, model: str) -> None:
     from vlops.orchestration.stages import run_stage
 
     run_stage(current_project(context), name, model)
-
-
-@commands.command(hidden=True)
-def task(name: str, remote: str, snapshot: str, upstream: str) -> None:
-    """Run one stage in an empty folder and print its dvc.lock. Components call this."""
-    from vlops.orchestration.tasks import run_task
-
-    show(True, run_task(name, remote, snapshot, upstream))

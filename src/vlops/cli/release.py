@@ -178,14 +178,6 @@ def watch(
         time.sleep(every)
 
 
-@commands.command(hidden=True)
-def release_task(ref: str, env: str, remote: str, snapshot: str, upstream: str) -> None:
-    """Gate and promote from an empty folder. Components call this."""
-    from vlops.orchestration.tasks import run_release_task
-
-    show(True, run_release_task(ref, env, remote, snapshot, upstream))
-
-
 def describe_verdict(verdict: "Verdict") -> list[RenderableType]:
     from vlops.release.report import HEADER, cells
 

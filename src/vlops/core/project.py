@@ -12,7 +12,7 @@ from vlops.core.store import Store
 TEMPLATE = Path(__file__).parents[1] / "template"
 
 # Where a project's stages can run.
-Runner = Literal["local", "kfp-local"]
+Runner = Literal["local", "kfp-local", "kubeflow"]
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from vlops.data.delivery import Delivery, read_delivery
 from vlops.data.kinds import count
 from vlops.data.merging import Merged, merge
 from vlops.data.readers.source import ReadOptions
+from vlops.data.sharing import share_data
 from vlops.data.splits import History
 from vlops.ledger.chain import Ledger
 
@@ -127,6 +128,7 @@ def add_dataset(
             }
             _store_files(project, name, manifest, merged.records, delivery.store, scratch)
             _publish(project, name, manifest)
+        share_data(project)
     return Added(**vars(review), dataset=datasets.open_dataset(project, name))
 
 

@@ -15,12 +15,13 @@ from typing import Any, Self
 import sqlalchemy as sql
 from filelock import FileLock
 
-from vlops.core.errors import VlopsError
+from vlops.core.errors import RefusedError, UsageError, VlopsError
 from vlops.core.files import digest_of
 from vlops.core.project import Project
 
 SCHEMA_REVISION = "1"
 WRITE_LOCK = 0x766C6F7073  # "vlops", as the key of PostgreSQL's advisory lock.
+OWN_FILE, MOVED_FILE = "ledger.db", "ledger.moved.db"
 
 ENTRIES = sql.table(
     "entries",
@@ -46,7 +47,11 @@ class Entry:
 
 def ledger_url(project: Project) -> str:
     """The database at $VLOPS_LEDGER, or else the project's own SQLite file."""
-    return os.environ.get("VLOPS_LEDGER") or f"sqlite:///{project.state / 'ledger.db'}"
+    if url := os.environ.get("VLOPS_LEDGER"):
+        return url
+    if (project.state / MOVED_FILE).exists():
+        raise UsageError("This project's ledger has been moved. Set $VLOPS_LEDGER to its URL.")
+    return f"sqlite:///{project.state / OWN_FILE}"
 
 
 class Ledger:
@@ -106,6 +111,19 @@ class Ledger:
             connection.execute(sql.insert(ENTRIES).values(row))
         return entry
 
+    def take_over(self, source: "Ledger") -> None:
+        """Become the same ledger as `source`, row for row. This one must be unused, or be it."""
+        with self.locked(), self._connection() as connection:
+            rows, own = source._rows(), self._rows()
+            if own[: len(rows)] == rows:
+                return
+            if len(own) > 1 and own != rows[: len(own)]:
+                raise RefusedError(
+                    f"The ledger at {self._engine.url} has entries of its own. Use a new database."
+                )
+            connection.execute(sql.delete(ENTRIES))
+            connection.execute(sql.insert(ENTRIES), rows)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold off other writers, so that what is read here still holds when it is appended to."""
@@ -146,6 +164,11 @@ class Ledger:
                 yield connection
         except sql.exc.DatabaseError as error:
             raise VlopsError(f"The ledger at {self._engine.url} failed: {error.orig}") from None
+
+    def _rows(self) -> list[dict[str, Any]]:
+        with self._connection() as connection:
+            rows = connection.execute(sql.select(ENTRIES).order_by(ENTRIES.c.number))
+            return [dict(row) for row in rows.mappings()]
 
     def _revision(self) -> str | None:
         with self._connection() as connection:

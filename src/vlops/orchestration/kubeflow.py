@@ -1,56 +1,94 @@
 """The Kubeflow pipeline: compiling it from dvc.yaml's graph, and running its IR here."""
 
-import json
 import os
 import runpy
 import sys
 import tempfile
-from collections.abc import Sequence
+import uuid
+import warnings
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import networkx
-from kfp import compiler, components, local
+from kfp import compiler, components, dsl, local
 
-from vlops import __version__
 from vlops.core.errors import VlopsError
 from vlops.core.project import Project
 from vlops.ledger.chain import ledger_url
-from vlops.orchestration.local import stage_graph
-from vlops.orchestration.snapshots import remote_url, take_snapshot
-from vlops.orchestration.tasks import adopt_results
+from vlops.orchestration.cluster import Resources, read_cluster
+from vlops.orchestration.local import dvc_repo, stage_graph
+from vlops.orchestration.results import Outcome, Results
+from vlops.orchestration.snapshots import remote_settings, take_snapshot
 from vlops.release.settings import read_environments
+
+# A task knows only the remote's URL, so DVC's other settings for S3 reach it as variables.
+S3_PLACE = {"endpointurl": "AWS_ENDPOINT_URL", "region": "AWS_DEFAULT_REGION"}
+S3_CREDENTIALS = {
+    "access_key_id": "AWS_ACCESS_KEY_ID",
+    "secret_access_key": "AWS_SECRET_ACCESS_KEY",
+    "session_token": "AWS_SESSION_TOKEN",
+    "profile": "AWS_PROFILE",
+}
 
 
 def compile_pipeline(
-    project: Project, output: Path, targets: Sequence[str] = (), image: str | None = None
+    project: Project,
+    output: Path,
+    targets: Sequence[str] = (),
+    run: str = dsl.PIPELINE_JOB_ID_PLACEHOLDER,
+    overrides: dict[str, Any] | None = None,
 ) -> list[str]:
-    """Write the IR that reaches `targets`, or every stage, and return its stages."""
+    """Write the IR that reaches `targets`, or every stage, and return its stages.
+
+    `overrides` replace settings of kubeflow.yaml.
+    """
+    cluster, remote = read_cluster(project), remote_settings(project)
+    variables = _as_variables(remote, S3_PLACE) | cluster.variables
+    cluster = cluster.model_copy(update={"variables": variables} | (overrides or {}))
     graph = _needed(stage_graph(project), targets)
-    with patch.object(sys, "path", [str(project.root), *sys.path]):
-        retrain = runpy.run_path(str(project.root / "pipelines" / "retrain.py"))["retrain"]
-    image = image or f"vlops-components:{__version__}"
     # A task cannot reach an embedded Triton.
-    automatic = [n for n, e in read_environments(project).items() if e.automatic and not e.embedded]
-    pipeline = retrain(graph, image, remote_url(project), take_snapshot(project), automatic)
+    keys = {
+        name: environment.key_variable
+        for name, environment in read_environments(project).items()
+        if environment.automatic and not environment.embedded
+    }
+    defaults = {"remote": str(remote["url"]), "snapshot": take_snapshot(project)}
+    pipeline = _load_retrain(project)(graph, _resources(project), keys, cluster, run, **defaults)
     compiler.Compiler().compile(pipeline, str(output))
     return list(graph)
 
 
-def run_with_local_runner(project: Project, targets: Sequence[str]) -> None:
+def run_with_local_runner(project: Project, targets: Sequence[str]) -> dict[str, Outcome]:
     """Run the IR with kfp.local, each task in an empty folder, and bring the results back."""
+    results = Results(project, str(uuid.uuid4()))
+    s3 = _as_variables(remote_settings(project), S3_PLACE | S3_CREDENTIALS)
     with tempfile.TemporaryDirectory(prefix="vlops-kfp-") as scratch:
-        ir, outputs = Path(scratch, "retrain.yaml"), Path(scratch, "outputs")
-        compile_pipeline(project, ir, targets)
-        local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(outputs))
-        with patch.dict(os.environ, VLOPS_LEDGER=ledger_url(project)), redirect_stdout(sys.stderr):
-            try:
-                lock = components.load_component_from_file(str(ir))().output
-            except RuntimeError as error:
-                raise VlopsError(f"The pipeline stopped: {error} The reason is above.") from None
-    for part in json.loads(lock):
-        adopt_results(project, part)
+        ir = Path(scratch, "retrain.yaml")
+        compile_pipeline(project, ir, targets, results.run, {"retries": 0, "variables": {}})
+        with patch.dict(os.environ, s3, VLOPS_LEDGER=ledger_url(project)):
+            succeeded = run_ir(ir, Path(scratch, "outputs"))
+    if not succeeded:
+        stopped = VlopsError("The pipeline stopped. The reason is above.")
+        raise next(iter(results.failures().values()), stopped)
+    return results.fetch()
+
+
+def run_ir(ir: Path, outputs: Path, **parameters: Any) -> bool:
+    local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(outputs))
+    # The runner warns of each resource that it ignores.
+    with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+        try:
+            components.load_component_from_file(str(ir))(**parameters)
+        except RuntimeError:
+            return False
+    return True
+
+
+def _as_variables(remote: dict[str, Any], names: dict[str, str]) -> dict[str, str]:
+    return {variable: remote[name] for name, variable in names.items() if remote.get(name)}
 
 
 def _needed(parents: dict[str, list[str]], targets: Sequence[str]) -> dict[str, list[str]]:
@@ -58,3 +96,17 @@ def _needed(parents: dict[str, list[str]], targets: Sequence[str]) -> dict[str, 
     graph = networkx.transitive_reduction(networkx.DiGraph(parents))
     wanted = {one for t in targets or parents for one in (t, *networkx.descendants(graph, t))}
     return {stage: sorted(graph[stage]) for stage in parents if stage in wanted}
+
+
+def _resources(project: Project) -> dict[str, Resources]:
+    with dvc_repo(project) as repo:
+        asked = {s.name: (s.meta or {}).get("resources", {}) for s in repo.index.stages if s.cmd}
+    return {name: Resources.parse(asked[name], f"dvc.yaml: {name}: resources") for name in asked}
+
+
+def _load_retrain(project: Project) -> Callable[..., Any]:
+    """The pipeline as this project defines it, whichever project was loaded before."""
+    for name in [name for name in sys.modules if name.split(".")[0] in ("components", "pipelines")]:
+        del sys.modules[name]
+    with patch.object(sys, "path", [str(project.root), *sys.path]):
+        return runpy.run_path(str(project.root / "pipelines" / "retrain.py"))["retrain"]

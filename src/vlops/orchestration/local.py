@@ -23,7 +23,8 @@ KILLED = "It was killed, which often means too little memory. Try a smaller batc
 @contextmanager
 def dvc_repo(project: Project) -> Iterator[Repo]:
     """The project as DVC sees it. DVC's errors become ours, and its chatter is kept off stdout."""
-    logging.getLogger("dvc").setLevel(logging.ERROR)
+    for name in ("dvc", "dvc_data"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     try:
         with chdir(project.root), redirect_stdout(sys.stderr), Repo() as repo:
             yield repo

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
-from vlops.core.errors import unknown
+from vlops.core.errors import UsageError, unknown
 from vlops.core.files import read_json
 from vlops.core.project import Project, Runner
 from vlops.ledger.chain import Ledger
@@ -13,6 +13,7 @@ from vlops.ledger.versions import Version, find_version
 from vlops.orchestration.local import reproduce
 from vlops.orchestration.params import chosen_models, parse_changes, save_changes
 from vlops.orchestration.plans import differences, make_plans, stage_folder
+from vlops.orchestration.results import Outcome
 from vlops.orchestration.stages import PROVENANCE, STAGES
 
 # The earlier stages whose results each stage computes with, and does not only wait for.
@@ -22,10 +23,13 @@ FEEDS = {"finetune": "pretrain", "export": "finetune", "evaluate": "export"}
 @dataclass(frozen=True)
 class Run:
     # Each stage as STAGE@MODEL, and whether it ran or an earlier result was reused.
-    stages: dict[str, Literal["ran", "reused"]]
+    stages: dict[str, Outcome]
     versions: list[Version]
     # By version, what the evaluate stage recorded. A bundle that is scored anew keeps its version.
     evaluations: dict[str, dict[str, Any]]
+    # Of the run on Kubeflow.
+    id: str | None = None
+    link: str | None = None
 
 
 def run(
@@ -35,9 +39,15 @@ def run(
     model: str | None = None,
     changes: Sequence[str] = (),
     on: Runner = "local",
+    wait: bool = True,
 ) -> Run:
-    """Run a stage and those before it, for one model or all. `changes` are saved in params.yaml."""
+    """Run a stage and those before it, for one model or all. `changes` are saved in params.yaml.
+
+    A run on Kubeflow that is not waited for has no stages or versions yet.
+    """
     stages, started = _through(stage), datetime.now(UTC)
+    if not wait and on != "kubeflow":
+        raise UsageError("Only a run with `--on kubeflow` can be left without waiting.")
     parsed = parse_changes(changes)
     models = chosen_models(project, model, parsed)
     for name, settings in models.items():
@@ -46,19 +56,30 @@ def run(
             save_changes(project, name, parsed)
 
     targets = [f"{stage}@{name}" for name in models]
+    # Tasks say for themselves whether they ran, since their clocks may not agree with this one.
+    result, outcomes = Run({}, [], {}), {}
     if on == "local":
         reproduce(project, targets)
-    else:
+    elif on == "kfp-local":
         from vlops.orchestration.kubeflow import run_with_local_runner
 
-        run_with_local_runner(project, targets)
+        outcomes = run_with_local_runner(project, targets)
+    else:
+        from vlops.orchestration.cluster_runs import follow, submit
+        from vlops.orchestration.server import Server
 
-    result = Run({}, [], {})
+        started_run = submit(server := Server(project), targets)
+        result = Run({}, [], {}, started_run, server.link(started_run))
+        if not wait:
+            return result
+        outcomes = follow(server, started_run)
+
     for name in models:
         for one in stages:
             provenance = _provenance(project, name, one) or {}
             is_new = datetime.fromisoformat(provenance["started"]) >= started
-            result.stages[f"{one}@{name}"] = "ran" if is_new else "reused"
+            by_clock: Outcome = "ran" if is_new else "reused"
+            result.stages[f"{one}@{name}"] = outcomes.get(f"{one}@{name}", by_clock)
             if one == "register":
                 result.versions.append(find_version(Ledger.of(project), provenance["version"]))
                 evaluation = _provenance(project, name, "evaluate") or {}

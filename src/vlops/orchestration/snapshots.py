@@ -1,12 +1,18 @@
 """A project's small files, packed onto the DVC remote so that a task can start from nothing."""
 
 import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from dvc.repo import Repo
+from dvc.config import Config
 
 from vlops.core.files import digest_of
+from vlops.core.packs import pack, text_files, unpack
 from vlops.core.project import Project
+from vlops.data.sharing import POINTERS
 from vlops.orchestration.init import DVC_CONFIG
 from vlops.orchestration.local import dvc_repo
 from vlops.orchestration.provenance import SOURCE_FILE, source_state
@@ -16,42 +22,38 @@ CONTENTS = (
     "dvc.yaml",
     "environments.yaml",
     ".dvcignore",
-    "models",
-    "data_contracts",
-    "datasets",
+    "models/*.yaml",
+    "data_contracts/**/*.json",
+    *POINTERS,
 )
 
 
-def remote_url(project: Project) -> str:
+def remote_settings(project: Project) -> dict[str, Any]:
     with dvc_repo(project) as repo:
-        return str(repo.config["remote"][repo.cloud.get_remote().name]["url"])
+        return dict(repo.config["remote"][repo.cloud.get_remote().name])
+
+
+def remote_url(project: Project) -> str:
+    return str(remote_settings(project)["url"])
 
 
 def take_snapshot(project: Project) -> str:
     """Store the settings, recipes, contracts and data pointers, and return their key."""
-    roots = [project.root / name for name in CONTENTS]
-    files = {
-        path.relative_to(project.root).as_posix(): path.read_text("utf-8")
-        for root in roots
-        for path in sorted([root, *root.rglob("*")])
-        if path.is_file() and path.suffix in ("", ".yaml", ".json", ".dvc")
-    }
-    files[SOURCE_FILE] = json.dumps(source_state(project))
+    files = text_files(project, CONTENTS) | {SOURCE_FILE: json.dumps(source_state(project))}
     key = f"snapshots/{digest_of(files)}.json"
-    with project.store.writing(key) as draft:
-        draft.write_text(json.dumps(files))
+    pack(project, key, files)
     return key
 
 
-def open_snapshot(folder: Path, remote: str, key: str) -> Project:
-    """Make a project in an empty folder."""
-    (folder / ".dvc").mkdir()
-    (folder / ".dvc" / "config").write_text(DVC_CONFIG)
-    with Repo(str(folder), config={"core": {"no_scm": True}}) as repo, repo.config.edit() as config:
-        config["core"]["no_scm"] = True
-        config["remote"]["folder"]["url"] = remote
-    project = Project(folder)
-    for name, text in json.loads(project.store.fetch(key).read_bytes()).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, "utf-8")
-    return project
+@contextmanager
+def opened_snapshot(remote: str, key: str) -> Iterator[Project]:
+    """The snapshot as a project in a temporary folder."""
+    with tempfile.TemporaryDirectory(prefix="vlops-task-") as folder:
+        project = Project(Path(folder).resolve())
+        (project.root / ".dvc").mkdir()
+        (project.root / ".dvc" / "config").write_text(DVC_CONFIG)
+        with Config(str(project.root / ".dvc")).edit() as config:
+            config["core"] |= {"no_scm": True, "site_cache_dir": str(project.state / "dvc")}
+            config["remote"]["folder"]["url"] = remote
+        unpack(project, key)
+        yield project
