@@ -54,11 +54,15 @@ def has_gpu() -> bool:
     return b"GPU" in subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True).stdout
 
 
-def install_triton() -> Triton:
-    """Download Triton, unless the user's cache folder already has it."""
+def install_triton(gpu: bool | None = None) -> Triton:
+    """Download Triton, unless the user's cache folder already has it.
+
+    Whether it is for a `gpu` goes by this machine unless it is given, as when an image is built.
+    """
     _check_platform()
-    gpu = {"onnxruntime": "onnxruntime-gpu[cuda,cudnn]"} if has_gpu() else {}
-    requirements = [NUMPY, *(f"{gpu.get(name, name)}=={version(name)}" for name in LIBRARIES)]
+    for_gpu = has_gpu() if gpu is None else gpu
+    swaps = {"onnxruntime": "onnxruntime-gpu[cuda,cudnn]"} if for_gpu else {}
+    requirements = [NUMPY, *(f"{swaps.get(name, name)}=={version(name)}" for name in LIBRARIES)]
     python = str(Path(sys.executable).resolve())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vlops"
     venv = cache / f"triton-{digest_of([python, TRITON_WHEEL, requirements])[:12]}"
