@@ -16,14 +16,21 @@ from vlops.core.images import check_file_size
 from vlops.core.progress import progress
 from vlops.core.records import Record
 from vlops.data.facts import Facts, measure
-from vlops.data.fields import Fields, to_record
-from vlops.data.paths import ImageFolder, PhotoId
+from vlops.data.fields import Fields, ProbablyFromOne, to_record
+from vlops.data.paths import ImageFolder, PhotoId, confused_names, photo_key
 from vlops.data.readers import MISSHAPEN, describe, find_sources, read_rows
+from vlops.data.readers.folders import passed_over
 from vlops.data.readers.source import Embedded, ReadOptions, Source
-from vlops.data.regions import ProbablyCorners, place_regions, raw_box
+from vlops.data.regions import (
+    ProbablyCorners,
+    ProbablyExtents,
+    could_be_corners,
+    could_be_extents,
+    place_regions,
+)
 from vlops.data.shards import StagedStore
 from vlops.data.storage import to_plain
-from vlops.data.values import to_text
+from vlops.data.values import printable, to_text
 
 Status = Literal["rejected", "set aside", "corrected", "accepted", "already present"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -44,12 +51,23 @@ class Item:
     shapes: Fields | None = None
     status: Status = "accepted"
     reason: str = ""
+    # The kind of error that rejected it.
+    fault: type[Exception] | None = None
+    # Whether its id is the file's, and not made from its content.
+    has_id: bool = False
 
     def mark(self, status: Status, reason: str) -> None:
         self.status, self.reason = status, reason
 
     def reject(self, reason: str) -> None:
         self.mark("rejected", reason)
+
+    def fail(self, error: Exception) -> None:
+        self.fault = type(error)
+        self.reject(describe(error))
+
+    def reject_like(self, other: "Item") -> None:
+        self.reject(f"like {other.place}, where {other.reason}")
 
     @property
     def where(self) -> str:
@@ -86,7 +104,10 @@ class Delivery:
 
     def write_account(self, path: Path) -> None:
         """Every record and what became of it, problems first, for a spreadsheet."""
-        with atomic(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
+        with (
+            atomic(path) as draft,
+            draft.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
+        ):
             writer = csv.writer(file)
             writer.writerow(["status", "file", "place", "image", "text", "reason"])
             for item in sorted(self.items, key=lambda item: STATUSES.index(item.status)):
@@ -106,10 +127,36 @@ def read_delivery(
         names = dict.fromkeys(name for item in items if item.record for name in item.names)
         folder = ImageFolder(source.home, options.images)
         _finish(items, _find_images(list(names), folder, unpacked, delivery), delivery)
+        if not any(item.record and item.record.right_choice == 0 for item in items):
+            _reject_alike(items, ProbablyFromOne, "choices")
         delivery.items += items
+    _reject_unread(paths, delivery)
     if not delivery.items:
         raise RefusedError(f"There are no records in {', '.join(map(str, paths))}.")
     return delivery
+
+
+def _reject_unread(paths: Sequence[Path], delivery: Delivery) -> None:
+    """Account for what lies in a folder beside the files that were read in its place."""
+    rejected = {photo_key(name) for item in delivery.with_status("rejected") for name in item.names}
+    for folder in paths:
+        for file, reason in passed_over(folder):
+            if (
+                str(file.resolve()) not in delivery.image_files
+                and photo_key(file.name) not in rejected
+            ):
+                place = printable(file.relative_to(folder))
+                delivery.items.append(
+                    Item(printable(folder), place, status="rejected", reason=reason)
+                )
+
+
+def _reject_alike(items: list[Item], fault: type[Exception], field: str) -> None:
+    """Where a file is being misread, the records that happen to fit would be wrong unnoticed."""
+    if suspect := next((item for item in items if item.fault is fault), None):
+        for item in items:
+            if item.status != "rejected" and getattr(item.record, field):
+                item.reject_like(suspect)
 
 
 def _item(source: Source, place: str, row: Any, scratch: Path, unpacked: dict[str, Path]) -> Item:
@@ -120,11 +167,12 @@ def _item(source: Source, place: str, row: Any, scratch: Path, unpacked: dict[st
         names = (_name(image, scratch, unpacked) for image in row.get("images", ()))
         item.names = tuple(filter(None, names))
         item.record = to_record(row, item.names)
+        item.has_id = bool(item.record.id)
         if row.get("regions") is not None:
             wanted = ("regions", "size", "frame", "box_format", "caption", "question", "text")
             item.shapes = {key: row[key] for key in wanted if row.get(key) is not None}
     except (RefusedError, *MISSHAPEN) as error:
-        item.reject(describe(error))
+        item.fail(error)
     return item
 
 
@@ -155,6 +203,7 @@ def _find_images(
             return RefusedError(f"{name}: {error}")
 
     found: dict[str, str | RefusedError] = {}
+    files: dict[str, Path] = {}
     batches = [names[n : n + IMAGES_AT_ONCE] for n in range(0, len(names), IMAGES_AT_ONCE)]
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS))
     try:
@@ -166,6 +215,8 @@ def _find_images(
                     found[name] = outcome
                     continue
                 found[name], path, facts = outcome
+                if name not in unpacked:
+                    files[name] = path
                 if str(path) not in delivery.image_files:
                     delivery.image_files.add(str(path))
                     delivery.names.setdefault(outcome[0], []).append(_shown(name, path))
@@ -173,7 +224,7 @@ def _find_images(
                     store.stage(facts, path)
     finally:
         pool.shutdown(cancel_futures=True)
-    return found
+    return found | confused_names(files)
 
 
 def _shown(name: str, path: Path) -> str:
@@ -185,31 +236,28 @@ def _finish(items: list[Item], found: dict[str, str | RefusedError], delivery: D
     drawn_on = {str(found[item.names[0]]) for item in items if item.shapes}
     pictures = delivery.store.facts_of(drawn_on).to_pylist() if drawn_on else []
     frames = {p["sha256"]: ((p["width"], p["height"]), p["orientation"]) for p in pictures}
-    suspects, could_be_corners = [], True
+    all_corners = all_extents = True
     for item in items:
         if not (record := item.record):
             continue
         try:
             changes: Fields = {"images": tuple(_digest(found[name]) for name in item.names)}
             if shapes := item.shapes:
-                boxes = (raw_box(region, shapes)[0] for region in shapes["regions"])
-                could_be_corners &= all(box[0] < box[2] and box[1] < box[3] for box in boxes)
                 size, orientation = frames[changes["images"][0]]
+                all_corners = all_corners and could_be_corners(shapes)
+                all_extents = all_extents and could_be_extents(shapes, size, orientation)
                 regions = place_regions(shapes, size, orientation, delivery.note)
                 changes |= {"size": size, "regions": regions}
         except (RefusedError, *MISSHAPEN) as error:
-            item.reject(describe(error))
-            if isinstance(error, ProbablyCorners):
-                suspects.append(item)
+            item.fail(error)
             continue
         if not record.id:
             changes["id"] = _content_id(to_plain(record) | changes)
         item.record, item.shapes = replace(record, **changes), None
-    if suspects and could_be_corners:
-        # The boxes that happen to fit either way would be wrong without anyone noticing.
-        for item in items:
-            if item.record and item.record.regions:
-                item.reject(f"like {suspects[0].place}, where {suspects[0].reason}")
+    if all_corners:
+        _reject_alike(items, ProbablyCorners, "regions")
+    if all_extents:
+        _reject_alike(items, ProbablyExtents, "regions")
 
 
 def _digest(outcome: str | RefusedError) -> str:

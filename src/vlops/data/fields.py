@@ -18,6 +18,10 @@ SPLIT_NAMES: dict[str, Split | None] = {
 }
 
 
+class ProbablyFromOne(RefusedError):
+    """A right choice that exists only if positions count from 1."""
+
+
 def to_record(fields: Fields, images: tuple[str, ...]) -> Record:
     """A record without its regions, whose id is empty unless the file gives one."""
     get = fields.get
@@ -31,6 +35,8 @@ def to_record(fields: Fields, images: tuple[str, ...]) -> Record:
     if choices:
         right_choice = _right_choice(fields, answers)
         answers = answers if not is_empty(get("right_choice")) else ()
+    elif answers and not is_empty(get("right_choice")):
+        raise RefusedError("it has a right_choice but no choices: see --columns")
     if images and not (caption or question or label or translation):
         caption, text = text, None
     record = Record(
@@ -89,6 +95,12 @@ def _stated_position(fields: Fields, choices: list[str], answers: tuple[str, ...
     letters = list(string.ascii_lowercase[: len(choices)])
     if (stated := to_text(fields.get("right_choice"))) and stated.lower() not in letters:
         [position] = to_numbers(stated, "right_choice", 1)
+        last = max(number for number, choice in enumerate(choices) if choice)
+        if position == last + 1:
+            raise ProbablyFromOne(
+                f"right_choice counts from 0 to {last}, not {stated}: if the file counts from 1, "
+                "subtract 1 or use letters"
+            )
         if position not in range(len(choices)):
             raise RefusedError(f"right_choice counts from 0 to {len(choices) - 1}, not {stated}")
         return int(position)

@@ -7,10 +7,11 @@ from vlops.core.records import Record
 from vlops.data.copies import find_copies
 from vlops.data.datasets import Dataset
 from vlops.data.delivery import Delivery, Item
-from vlops.data.kinds import tasks_of
+from vlops.data.kinds import given, tasks_of
 from vlops.data.splits import History, Leak, assign_splits
 
 BRIDGE = "its photo or group would join two splits that are already settled"
+ID_ADVICE = "To ignore the file's ids, add --set id= (or --replace, to keep only these files)"
 
 
 @dataclass(frozen=True)
@@ -45,27 +46,54 @@ def merge(delivery: Delivery, base: Dataset | None, history: History, make_val: 
         old = kept.get(record.id)
         if old and (first := first_seen.get(record.id)):
             item.mark("already present", f"repeats {first.where}")
-            tags = tuple(dict.fromkeys(old.tags + record.tags))
-            kept[record.id] = first.record = replace(old, tags=tags)
+            kept[record.id] = first.record = _inherit(old, old.tags + record.tags, record.group)
             continue
+        if old:
+            # Only an id of its own lets a record correct its tags.
+            tags = (record.tags or old.tags) if item.has_id else old.tags + record.tags
+            record = item.record = _inherit(record, tags, old.group)
         item.status = "accepted" if not old else "corrected" if old != record else "already present"
         kept[record.id], first_seen[record.id] = record, item
     described = [_describe(leak, delivery) for leak in leaks]
     return Merged([kept[key] for key in sorted(kept)], described, copies)
 
 
+def _inherit(record: Record, tags: tuple[str, ...], group: str | None) -> Record:
+    return replace(record, tags=tuple(dict.fromkeys(tags)), group=record.group or group)
+
+
 def _reject_id_clashes(delivery: Delivery, kept: dict[str, Record]) -> None:
     """An id may correct a record, but an id that was merely used again must not erase one."""
-    advice = "To ignore the file's ids, add --set id="
     first_seen: dict[str, Item] = {}
+    # By file, a record which shows that its ids are not the dataset's.
+    renumbered: dict[str, Item] = {}
     for item, record in delivery.usable():
         first, old = first_seen.setdefault(record.id, item), kept.get(record.id)
         if first is not item and first.record and _content(first.record) != _content(record):
-            item.reject(f"the id {record.id!r} is also that of {first.where}. {advice}")
-        elif old and old.images != record.images:
-            item.reject(f"the dataset's record {record.id!r} is of another image. {advice}")
-        elif old and old != record and not _share(tasks_of(old), tasks_of(record)):
-            item.reject(f"the dataset's record {record.id!r} is for another task. {advice}")
+            item.reject(f"the id {record.id!r} is also that of {first.where}. {ID_ADVICE}")
+        elif old and (difference := _difference(old, record)):
+            item.reject(f"the dataset's record {record.id!r} {difference}. {ID_ADVICE}")
+            renumbered.setdefault(item.file, item)
+    for item, record in delivery.usable():
+        clash, old = renumbered.get(item.file), kept.get(record.id)
+        if clash and old and item.has_id and _content(old) != _content(record):
+            item.reject_like(clash)
+
+
+def _difference(old: Record, new: Record) -> str | None:
+    """What makes `new` another example, and not a correction of `old`."""
+    if old.images != new.images:
+        return "is of another image"
+    if not _share(tasks_of(old), tasks_of(new)):
+        return "is for another task"
+    if given(old) != given(new) and not (old.images and _labels(old) == _labels(new)):
+        return "has another question or text"
+    return None
+
+
+def _labels(record: Record) -> tuple[object, ...]:
+    right = None if record.right_choice is None else record.choices[record.right_choice]
+    return record.caption, record.answers, right, record.label, record.translation
 
 
 def _content(record: Record) -> Record:

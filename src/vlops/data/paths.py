@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Self
@@ -51,8 +51,7 @@ class ImageFolder:
 
     def find(self, name: str) -> Path:
         written = name.replace("\\", "/")
-        foreign = isinstance(name, PhotoId) or ELSEWHERE.match(written)
-        outside = False
+        foreign, outside = _is_foreign(name), False
         for candidate in _tails(written) if foreign else [written]:
             for path in self._spellings(candidate):
                 if not any(path.startswith(os.path.join(root, "")) for root in self._roots):  # noqa: PTH118
@@ -87,6 +86,26 @@ class ImageFolder:
             if index:
                 break
         return index
+
+
+def confused_names(found: Mapping[str, Path]) -> dict[str, RefusedError]:
+    """The paths from elsewhere that reach one file only by losing what tells them apart."""
+    origins: dict[Path, dict[str, str]] = defaultdict(dict)
+    for name, path in found.items():
+        written = unicodedata.normalize("NFC", name.replace("\\", "/")).casefold()
+        if "/" in written and _is_foreign(name):
+            origins[path][name] = ELSEWHERE.sub("", written, count=1)
+    advice = "Lay the images out in the folders that their paths name"
+    return {
+        name: RefusedError(f"{name}: other paths also lead to {path}. {advice}")
+        for path, names in origins.items()
+        if len(set(names.values())) > 1
+        for name in names
+    }
+
+
+def _is_foreign(name: str) -> bool:
+    return isinstance(name, PhotoId) or bool(ELSEWHERE.match(name.replace("\\", "/")))
 
 
 def _tails(name: str) -> Iterator[str]:

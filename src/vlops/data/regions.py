@@ -35,6 +35,10 @@ class ProbablyCorners(RefusedError):
     """A box that fits its picture only if its width and height are read as a corner."""
 
 
+class ProbablyExtents(RefusedError):
+    """A box that is one only if its second corner is read as a width and a height."""
+
+
 @dataclass(frozen=True)
 class Canvas:
     """What a record's regions were drawn on, and the upright picture that they move to."""
@@ -92,6 +96,23 @@ def raw_box(region: Any, fields: Fields) -> tuple[list[float], bool]:
     return numbers, "box" not in region if stated is None else stated
 
 
+def could_be_corners(fields: Fields) -> bool:
+    boxes = (raw_box(region, fields)[0] for region in fields["regions"])
+    return all(box[0] < box[2] and box[1] < box[3] for box in boxes)
+
+
+def could_be_extents(fields: Fields, size: tuple[int, int], orientation: int) -> bool:
+    """Whether a row's boxes fit as x, y, width and height, and nothing says that they are not."""
+    if not fields["regions"]:
+        return True
+    width, height = _canvas(fields, size, orientation, lambda _: None).declared
+    slack = OVERHANG * max(width, height)
+    boxes = (raw_box(region, fields)[0] for region in fields["regions"])
+    return is_empty(fields.get("box_format")) and all(
+        0 <= w <= width + slack - x and 0 <= h <= height + slack - y for x, y, w, h in boxes
+    )
+
+
 def decode_mask(region: Region, size: tuple[int, int]) -> np.ndarray:
     """A region's mask as (height, width) booleans."""
     return rle.decode({"size": [size[1], size[0]], "counts": region.mask or ""}).astype(bool)
@@ -135,8 +156,10 @@ def _box(
     slack = OVERHANG * max(width, height)
     described = f"the box {numbers} on {width:g}x{height:g} pixels"
     if right < left or bottom < top:
-        hint = "" if has_extent else ": if it is x, y, width, height, add --set box_format=xywh"
-        raise RefusedError(f"{described} ends before it starts{hint}")
+        problem = f"{described} ends before it starts"
+        if has_extent:
+            raise RefusedError(problem)
+        raise ProbablyExtents(f"{problem}: if it is x, y, width, height, add --set box_format=xywh")
     if right == left or bottom == top:
         note("Boxes with no area were dropped")
         return None

@@ -41,6 +41,11 @@ def to_text(value: Any) -> str | None:
     return unicodedata.normalize("NFC", value.strip().replace("\xa0", " ")) or None
 
 
+def printable(name: object) -> str:
+    """A file's name, with any bytes that are not UTF-8 spelt out."""
+    return str(name).encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def to_texts(values: list[Any] | None) -> tuple[str, ...]:
     return tuple(filter(None, map(to_text, values))) if values else ()
 

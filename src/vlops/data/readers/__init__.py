@@ -14,11 +14,11 @@ from vlops.data.fields import Fields
 from vlops.data.paths import photo_key
 from vlops.data.readers import captions, coco, containers, folders, label_studio, questions
 from vlops.data.readers.columns import (
+    check_mapping,
     join_boxes,
-    known_column,
-    name_fields,
     plain_name,
     record_rows,
+    set_fields,
 )
 from vlops.data.readers.source import Entry, ReadOptions, Source, split_named
 from vlops.data.values import is_empty
@@ -87,17 +87,13 @@ SPLIT_LISTS = {"flickr8k": "Flickr_8k.*Images.txt", "flickr30k-entities": "*.txt
 def find_sources(
     paths: Sequence[Path], options: ReadOptions, notes: Counter[str]
 ) -> Iterator[Source]:
-    """The files to read. A folder stands for its metadata files or shards, or else for itself."""
     if options.format not in (None, *CONTAINERS, *LAYOUTS, *WHOLE):
         raise unknown("format", str(options.format), [*CONTAINERS, *LAYOUTS, *WHOLE])
-    for name in options.values:
-        known_column(name)
     files: list[Path] = []
     for path in paths:
         if not path.exists():
             raise UsageError(f"There is no file or folder {path}.")
-        inside = (sorted(path.rglob(pattern)) for pattern in ("metadata.*", "*.tar", "*.parquet"))
-        files += next(filter(None, inside), [path])
+        files += folders.files_of(path)
     return (Source(file, options, notes) for file in files)
 
 
@@ -107,13 +103,15 @@ def read_rows(source: Source) -> Iterator[Entry]:
     try:
         format = _recognise(source)
         rows = WHOLE[format](source) if format in WHOLE else _rows(CONTAINERS[format], source)
-        overrides = name_fields(dict(source.options.values))
+        overrides = set_fields(source.options.values)
         listed = _listed_splits(source, format)
-        for place, row in join_boxes(rows):
+        for place, row in label_studio.check_controls(join_boxes(rows)):
             if isinstance(row, dict):
                 row |= overrides
                 _settle_split(row, listed, source)
             yield place, row
+        if place:
+            check_mapping(source)
     except json.JSONDecodeError as error:
         problem = containers.json_problem(error)
         raise RefusedError(f"{source.path}, line {error.lineno}: {problem}.") from None
@@ -130,14 +128,16 @@ def describe(error: Exception) -> str:
 
 def _rows(entries: Reader, source: Source) -> Iterator[Entry]:
     layout = LAYOUTS.get(source.options.format or "")
-    recognised = bool(source.options.format or source.options.columns)
+    recognised = bool(source.options.format)
+    # Only Label Studio's entries have columns of the user's own.
+    layouts = [LAYOUTS["label-studio"]] if source.options.columns else list(LAYOUTS.values())
     for place, entry in entries(source):
         try:
             if not isinstance(entry, dict):
                 raise entry if isinstance(entry, RefusedError) else RefusedError("not an object")
             if not recognised:
                 keys, recognised = set(map(plain_name, entry)), True
-                layout = next((known for known in LAYOUTS.values() if known.keys <= keys), None)
+                layout = next((known for known in layouts if known.keys <= keys), None)
             rows: list[Any] = list((layout.read if layout else record_rows)(entry, source))
         except (RefusedError, RecursionError, *MISSHAPEN) as error:
             rows = [RefusedError(describe(error))]

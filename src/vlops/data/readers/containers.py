@@ -97,10 +97,30 @@ def excel(source: Source) -> Iterator[Entry]:
 
 def parquet(source: Source) -> Iterator[Entry]:
     with pq.ParquetFile(source.path) as file:
+        described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        features = described.get("info", {}).get("features") or {}
+        for name, column in match_columns(tuple(features), tuple(source.options.columns)).items():
+            if column.field == "right_choice":  # A position stays a number.
+                del features[name]
         rows = (row for batch in file.iter_batches(256) for row in batch.to_pylist())
         for place, row in numbered("row", rows):
-            name = f"{source.path.name}, {place}"
-            yield place, {column: _unpack(value, name) for column, value in row.items()}
+            name, named = f"{source.path.name}, {place}", _name_classes(row, features)
+            yield place, {column: _unpack(value, name) for column, value in named.items()}
+
+
+def _name_classes(value: Any, feature: Any) -> Any:
+    """Hugging Face stores a class as its position among the feature's names, or -1 for none."""
+    if not feature or not isinstance(feature, list | dict):
+        return value
+    if isinstance(feature, list) or {"_type", "feature"} <= feature.keys():
+        return _name_classes(value, feature[0] if isinstance(feature, list) else feature["feature"])
+    if isinstance(value, list):
+        return [_name_classes(item, feature) for item in value]
+    if isinstance(value, dict):
+        return {key: _name_classes(item, feature.get(key)) for key, item in value.items()}
+    if feature.get("_type") == "ClassLabel" and isinstance(value, int):
+        return feature["names"][value] if value in range(len(feature["names"])) else None
+    return value
 
 
 def _unpack(value: Any, name: str) -> Any:

@@ -1,10 +1,11 @@
 """Labels that lie with their images: image folders and WebDataset shards."""
 
 import json
+import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from vlops.core.errors import RefusedError
@@ -12,6 +13,27 @@ from vlops.core.images import check_file_size
 from vlops.data.fields import SPLIT_NAMES
 from vlops.data.paths import SUFFIXES, image_files
 from vlops.data.readers.source import Embedded, Entry, Source
+from vlops.data.values import printable
+
+# The first of these that a folder holds is read in its place.
+STAND_INS = ("metadata.*", "*.tar", "*.parquet")
+YOLO_LINE = re.compile(r"\s*\d+(\s+-?[01](\.\d+)?|\s+[\d.]+e-\d+){4,}\s*")
+
+
+def files_of(path: Path) -> list[Path]:
+    """The files to read. A folder stands for its metadata files or shards, or else for itself."""
+    return next(filter(None, (sorted(path.rglob(pattern)) for pattern in STAND_INS)), [path])
+
+
+def passed_over(path: Path) -> Iterator[tuple[Path, str]]:
+    """A folder's images and shards that are read only if its chosen files name them, and why."""
+    if (chosen := files_of(path)) != [path]:
+        reason = f"the folder is read through files such as {chosen[0].name}, and none names this"
+        # A shard's Parquet file of the same name only describes it.
+        stems = {file.with_suffix("") for file in chosen}
+        shards = (file for pattern in STAND_INS for file in sorted(path.rglob(pattern)))
+        others = (file for file in shards if file.with_suffix("") not in stems)
+        yield from ((file, reason) for file in (*image_files(path), *others))
 
 
 def image_folder(source: Source) -> Iterator[Entry]:
@@ -22,10 +44,21 @@ def image_folder(source: Source) -> Iterator[Entry]:
         splits = [folder for folder in folders if folder.lower() in SPLIT_NAMES]
         entry: dict[str, Any] = {"image": name.as_posix(), "split": next(iter(splits), None)}
         if (captions := file.with_suffix(".txt")).is_file():
-            entry["captions"] = list(source.beside(captions).lines())
+            try:
+                entry["captions"] = _captions(source.beside(captions).lines())
+            except RefusedError as error:
+                yield printable(name.with_suffix(".txt").as_posix()), error
+                continue
         elif labels := [folder for folder in folders if folder not in (*splits, "images")]:
             entry["label"] = labels[-1]
-        yield name.as_posix(), entry
+        yield printable(name.as_posix()), entry
+
+
+def _captions(lines: Iterable[str]) -> list[str]:
+    captions = list(lines)
+    if any(map(YOLO_LINE.fullmatch, captions)):
+        raise RefusedError("these are probably YOLO boxes, not captions: export them as COCO")
+    return captions
 
 
 def webdataset(source: Source) -> Iterator[Entry]:
@@ -60,7 +93,7 @@ def _sample(tar: Any, members: list[tarfile.TarInfo], source: Source) -> dict[st
         elif suffix == ".json":
             described = json.loads(data)
         elif suffix == ".txt":
-            entry["captions"] = data.decode("utf-8-sig").splitlines()
+            entry["captions"] = _captions(data.decode("utf-8-sig").splitlines())
         elif suffix == ".cls":
             entry["label"] = data.decode("utf-8-sig")
         else:

@@ -1,6 +1,7 @@
 """Label Studio's JSON export: rectangles, polygons, choices and typed text."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import numpy as np
@@ -8,13 +9,16 @@ import numpy as np
 from vlops.core.errors import RefusedError
 from vlops.data.fields import Fields
 from vlops.data.paths import PhotoId
-from vlops.data.readers.columns import name_fields
-from vlops.data.readers.source import Source
+from vlops.data.readers.columns import mapped_columns, plain_name, read_fields
+from vlops.data.readers.source import Entry, Source
+
+# The field that a control's words fill, unless they answer a question.
+FIELDS = {"choices": "label", "textarea": "captions"}
 
 
 def label_studio(task: Fields, source: Source) -> Iterator[Fields]:
     """Rows for each annotation of a task, or only for those marked as its ground truth."""
-    given = name_fields(task["data"], source.options.columns)
+    given = read_fields(task["data"], source)
     done = [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]
     if not done:
         raise RefusedError("the task has not been annotated")
@@ -22,7 +26,54 @@ def label_studio(task: Fields, source: Source) -> Iterator[Fields]:
     given["caption"] = next(iter(given.pop("captions", ())), None)
     given.pop("id", None)
     for annotation in [a for a in done if a.get("ground_truth")] or done:
-        yield from (given | labels for labels in _labels(annotation["result"], "question" in given))
+        results, controls = _wanted(annotation["result"], task["data"], "question" in given, source)
+        for labels in _labels(results, "question" in given):
+            yield given | labels | {"controls": controls}
+
+
+def check_controls(rows: Iterable[Entry]) -> Iterator[Entry]:
+    """Hold an export's rows back until all of them show what its project asked for."""
+    held = []
+    names = defaultdict(set)
+    for place, row in rows:
+        if isinstance(row, dict) and "controls" in row:
+            held.append((place, row))
+            for field, name in row.pop("controls"):
+                names[field].add(name)
+        else:
+            yield place, row
+    for field, found in names.items():
+        if len(found) > 1:
+            raise RefusedError(
+                f"the controls {' and '.join(sorted(found))} would be mixed up as {field}: "
+                f"choose one, as in --columns {field}={min(found)}"
+            )
+    has_shapes = any(row.get("regions") for _, row in held)
+    for place, row in held:
+        is_blank = "regions" in row and not has_shapes
+        yield place, RefusedError("the annotation is empty") if is_blank else row
+
+
+def _wanted(
+    results: list[Fields], data: Fields, has_question: bool, source: Source
+) -> tuple[list[Fields], list[tuple[str, str]]]:
+    """The results that `--columns` does not rule out, and the field and name of each control."""
+    mapped = mapped_columns(tuple(source.options.columns))
+    chosen = {c.field: name for name, c in mapped.items() if name not in map(plain_name, data)}
+    kept, controls = [], []
+    for result in results:
+        if result["type"] in FIELDS:
+            field = "answers" if has_question else FIELDS[result["type"]]
+            name = result.get("from_name", "")
+            # A control can be chosen for its own field, but not turned into another.
+            if plain_name(name) not in mapped or mapped[plain_name(name)].field == field:
+                source.columns.add(name)
+            if chosen.get(field, plain_name(name)) != plain_name(name):
+                source.notes[f"The control {name!r} was left out"] += 1
+                continue
+            controls.append((field, name))
+        kept.append(result)
+    return kept, controls
 
 
 def _image(url: str) -> PhotoId:
@@ -42,7 +93,7 @@ def _labels(results: list[Fields], has_question: bool) -> Iterator[Fields]:
             drawn = {"size": size, "frame": "upright"}
             region = regions.setdefault(result.get("id", number), _shape(value, size))
             region["label"] = next(iter(value.get(kind, ())), region.get("label"))
-        elif kind in ("choices", "textarea") and not {"x", "points"} & value.keys():
+        elif kind in FIELDS and not {"x", "points"} & value.keys():
             field = "label" if kind == "choices" else "caption"
             words += [(field, text) for text in value.get("choices") or value["text"]]
         else:

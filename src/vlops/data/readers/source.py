@@ -13,6 +13,7 @@ from typing import Any
 from vlops.core.errors import RefusedError, UsageError
 from vlops.core.records import Split
 from vlops.data.fields import SPLIT_NAMES
+from vlops.data.values import printable
 
 MAX_LINE = 64 * 2**20
 MAX_JSON_BYTES = 4 * 2**30
@@ -49,13 +50,15 @@ class Source:
     options: ReadOptions
     # What was done with the file that its owner should know, and how many times.
     notes: Counter[str]
+    # The names that its entries have had so far, to which `--columns` can refer.
+    columns: set[str] = field(default_factory=set)
 
     def beside(self, path: Path) -> "Source":
         return Source(path, self.options, self.notes)
 
     @cached_property
     def name(self) -> str:
-        return str(self.path)
+        return printable(self.path)
 
     @property
     def home(self) -> Path:
