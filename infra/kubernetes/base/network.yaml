@@ -17,6 +17,8 @@ metadata:
   labels: {app: triton-replicas}
 spec:
   clusterIP: None
+  # A replica that is still starting must not miss a rollback unnoticed.
+  publishNotReadyAddresses: true
   selector: {app: triton}
   ports:
     - {name: grpc, port: 8001}
