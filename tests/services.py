@@ -8,7 +8,9 @@ import tempfile
 import time
 import uuid
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from support import require
@@ -38,11 +40,14 @@ def serving(command, is_ready, **options):
 
 @pytest.fixture(scope="session")
 def s3_server():
+    import botocore.session
     from moto.server import ThreadedMotoServer
 
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    yield "http://{}:{}".format(*server.get_host_and_port())
+    # Otherwise each of the many clients parses S3's description again.
+    with patch.object(botocore.session, "create_loader", cache(botocore.session.create_loader)):
+        yield "http://{}:{}".format(*server.get_host_and_port())
     server.stop()
 
 
