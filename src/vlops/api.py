@@ -1,6 +1,14 @@
 """The Python API: what the commands do, as functions. Importing it does not load torch."""
 
+from vlops.audit.cleanup import collect_garbage
+from vlops.audit.comparison import compare_versions
+from vlops.audit.history import read_log, served_at
+from vlops.audit.images import trace_image
 from vlops.audit.lineage import lineage
+from vlops.audit.report import write_reports
+from vlops.audit.reproduction import reproduce_version
+from vlops.audit.takedown import take_down
+from vlops.audit.verification import verify
 from vlops.core.errors import InconclusiveError, RefusedError, UsageError, VlopsError
 from vlops.core.project import Project
 from vlops.data.datasets import open_dataset
@@ -22,6 +30,8 @@ __all__ = [
     "UsageError",
     "VlopsError",
     "add_dataset",
+    "collect_garbage",
+    "compare_versions",
     "evaluate_version",
     "init_project",
     "lineage",
@@ -30,9 +40,16 @@ __all__ = [
     "predict_file",
     "preview",
     "promote",
+    "read_log",
     "read_status",
+    "reproduce_version",
     "rollback",
     "run",
     "run_gate",
     "running_triton",
+    "served_at",
+    "take_down",
+    "trace_image",
+    "verify",
+    "write_reports",
 ]

@@ -56,7 +56,7 @@ def test_a_second_model_starts_from_the_first(trained):
     settings = ["recipe=albef", "size=tiny", "from=shop@1", "tasks=[vqa]", "pretrain.phases=[]"]
     [version] = api.run(trained, model="child", changes=[*settings, "finetune.steps=2"]).versions
     assert (version.ref, list(version.scores)) == ("child@1", ["vqa"])
-    assert api.lineage(trained, "child")["parent"]["version"] == "shop@1"
+    assert list(api.lineage(trained, "child")["parents"]) == ["shop@1"]
     assert stale(trained) == ["register", "register"]
 
 

@@ -1,1 +1,1 @@
-"""Where a version came from."""
+"""Where versions came from and what photos reached; checking, erasing and freeing storage."""

@@ -1,47 +1,79 @@
-"""Where a version came from, and what has become of it."""
+"""Where a version came from, and what has become of it. All is read from the ledger."""
 
+from dataclasses import asdict
 from typing import Any
 
+from vlops.audit.history import Event, served_periods
 from vlops.core.project import Project
 from vlops.ledger.chain import Ledger
-from vlops.ledger.versions import Version, find_version
+from vlops.ledger.takedowns import barring
+from vlops.ledger.versions import Version, ancestry, find_version
+
+Facts = dict[str, Any]
+TRAINING = ("pretrain", "finetune")
+# What each stage records of where it ran. A reused stage may have run elsewhere than the rest.
+CIRCUMSTANCES = ("source", "libraries", "image", "kubeflow_run")
+HARDWARE = ("device", "threads", "processes")
 
 
-def lineage(project: Project, ref: str) -> dict[str, Any]:
-    """The version's chain as nested facts, read from the ledger alone."""
+def lineage(project: Project, ref: str) -> Facts:
+    """The version's chain as nested facts."""
     ledger = Ledger.of(project)
-    return _lineage(ledger, find_version(ledger, ref))
-
-
-def _lineage(ledger: Ledger, version: Version) -> dict[str, Any]:
-    stages = version.provenance
-    settings, trained = stages["register"]["plan"]["settings"], stages["finetune"]
-    parent = version.parent and _lineage(ledger, find_version(ledger, version.parent))
+    version, *parents = ancestry(ledger, find_version(ledger, ref))
+    stages, plan = version.provenance, version.provenance["register"]["plan"]
+    usual = {name: stages["finetune"][name] for name in CIRCUMSTANCES}
+    releases = ledger.entries("release", version.model)
+    decisions = sorted([*ledger.entries("gate", version.model), *releases], key=lambda e: e.number)
     return {
         "version": version.ref,
-        "registered": f"{version.time} by {version.actor}",
+        "registered": {"time": version.time, "by": version.actor},
         "bundle": version.bundle,
-        "recipe": f"{settings['recipe']}, {settings.get('size', 'small')}",
-        "seed": trained["plan"]["seed"],
-        "source": trained["source"],
-        "pretrained": trained["plan"]["revisions"],
-        "features": stages["extract"]["encoder"],
-        "parent": parent,
-        **{
-            stage: {
-                "datasets": version.datasets[stage],
-                "tasks": stages[stage].get("tasks", []),
-                "steps": stages[stage].get("metrics", {}).get("steps", 0),
-                "seconds": stages[stage]["seconds"],
-            }
-            for stage in ("pretrain", "finetune")
+        "checkpoint": version.checkpoint,
+        "barred_by": [asdict(Event.of(entry)) for entry in barring(ledger, version)],
+        "datasets": _datasets(version),
+        "features": {"encoder": stages["extract"]["encoder"], **plan["recipe"]["vision"]},
+        "pretrained": pretrained(version),
+        "parents": {
+            one.ref: {"trained_on": one.trained_on, "pretrained": pretrained(one)}
+            for one in parents
         },
-        "evaluate": {"datasets": version.datasets["evaluate"], "scores": version.scores},
-        "libraries": trained["libraries"],
-        "history": [
-            f"{entry.time} {entry.body.get('action', 'gate')} in {entry.body['environment']} "
-            f"by {entry.actor}{': ' + entry.body['outcome'] if entry.kind == 'gate' else ''}"
-            for entry in ledger.entries(subject=version.model)
-            if entry.kind in ("gate", "release") and entry.body["version"] == version.number
+        "settings": plan["settings"],
+        "seed": plan["recipe"]["seed"],
+        "recipe": plan["recipe"],
+        "stages": {
+            name: _stage(facts, usual) for name, facts in stages.items() if "started" in facts
+        },
+        **usual,
+        "scores": version.scores,
+        "decisions": [
+            asdict(Event.of(entry))
+            for entry in decisions
+            if entry.body["version"] == version.number
         ],
+        "served": [asdict(p) for p in served_periods(releases) if p.version == version.ref],
+    }
+
+
+def pretrained(version: Version) -> dict[str, str]:
+    """The public checkpoints in a version, with their revisions."""
+    return dict(version.provenance["finetune"]["plan"]["revisions"])
+
+
+def _datasets(version: Version) -> Facts:
+    datasets: Facts = {}
+    for stage, digests in version.datasets.items():
+        for ref, digest in digests.items():
+            checks = version.provenance["validate"]["contracts"][ref]["checks"]
+            warnings = [f"{c['suite']}: {c['expectation']}" for c in checks if not c["passed"]]
+            facts = {"digest": digest, "used_to": [], "checks": len(checks), "not_met": warnings}
+            datasets.setdefault(ref, facts)["used_to"].append(stage)
+    return datasets
+
+
+def _stage(facts: Facts, usual: Facts) -> Facts:
+    return {
+        **{key: facts[key] for key in ("started", "seconds", *HARDWARE) if key in facts},
+        **{key: value for key, value in facts.get("metrics", {}).items() if key != "validation"},
+        "code": facts["plan"]["code"],
+        **{name: facts[name] for name in CIRCUMSTANCES if facts[name] != usual[name]},
     }

@@ -9,7 +9,7 @@ import typer
 from rich.console import RenderableType
 from rich.rule import Rule
 
-from vlops.cli.audit import describe_lineage
+from vlops.cli.audit_output import describe_lineage
 from vlops.cli.common import Json, show, table
 from vlops.cli.models import scores_table
 from vlops.cli.release import describe_verdict

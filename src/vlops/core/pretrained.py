@@ -23,9 +23,9 @@ def locate(name: str, root: Path, revision: str | None = None) -> Path:
     return folder
 
 
-def revision_of(name: str, root: Path) -> str:
+def revision_of(name: str, root: Path, pinned: str | None = None) -> str:
     """A Hub model's commit, or the digest of a folder's files."""
-    folder = locate(name, root)
+    folder = locate(name, root, pinned)
     return digest_of(file_digests(folder)) if folder == root / name else folder.name
 
 

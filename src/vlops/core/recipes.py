@@ -113,6 +113,8 @@ class Recipe(Architecture):
     tasks: list[str] = Field(min_length=1)
     parent: str | None = Field(None, alias="from")
     seed: NonNegativeInt = 0
+    # By name, the Hub commit of a backbone. By default, the one that this machine first fetched.
+    revisions: dict[str, str] = {}
     pretrain: list[Phase]
     finetune: list[Phase]
     # Of the bundle's image graph. int8 is for serving on CPUs.

@@ -4,7 +4,8 @@ A key is a relative path to a file or a folder. It is written once, here, and mi
 `store/` on the project's DVC remote, where `dvc gc` does not reach.
 """
 
-import shutil
+import json
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,12 +13,13 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from vlops.core.errors import VlopsError
-from vlops.core.files import PARTIAL_PREFIX, atomic
+from vlops.core.files import PARTIAL_PREFIX, atomic, file_digest
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 # Object stores cannot rename a folder, so an upload counts only once this mark follows it.
+# It holds the digest of each file, by what the file's path adds to the key.
 UPLOADED = ".uploaded"
 
 
@@ -49,7 +51,8 @@ class Store:
             return path
         raise VlopsError(
             f"{key} is neither in {self.folder} nor on the DVC remote. "
-            "Check that `dvc remote default` names the remote that it was stored on."
+            "Check that `dvc remote default` names the remote that it was stored on, "
+            "and in `vlops audit log` that it has not been freed."
         )
 
     def names(self, prefix: str) -> list[str]:
@@ -63,10 +66,12 @@ class Store:
     def upload(self, key: str) -> None:
         """Copy the key to the remote, and confirm that it arrived."""
         remote, address = self.remote(key)
+        digests = {}
         for target, file in _files(self.folder / key, address).items():
             remote.makedirs(str(PurePosixPath(target).parent), exist_ok=True)
             remote.put_file(str(file), target)
-        remote.pipe_file(address + UPLOADED, b"")
+            digests[target.removeprefix(address)] = file_digest(file)
+        remote.pipe_file(address + UPLOADED, json.dumps(digests).encode())
         if not self.is_uploaded(key, self.folder / key):
             raise VlopsError(f"{address} did not reach the DVC remote whole. Try again.")
 
@@ -84,11 +89,10 @@ class Store:
         for target in (address + UPLOADED, address):
             if remote.exists(target):
                 remote.rm(target, recursive=True)
-        path = self.folder / key
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+        if (path := self.folder / key).exists():
+            # It leaves its place at once, since half a folder would be taken for the whole.
+            with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as trash:
+                path.rename(Path(trash, path.name))
 
     def remote(self, key: str) -> "tuple[AbstractFileSystem, str]":
         """The remote's file system, and the key's address on it."""

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 # Hashes this close agree, but for at most one bit, in one of their four 16-bit quarters.
 MAX_BITS = 7
+# A search for one photo compares every hash, so it can afford to look further.
+SEARCH_BITS = 12
 # In a crowd of alike hashes (a fixed camera), an image meets only its nearest on either side.
 NEIGHBOURS = 128
 # How far the thumbnails of copies may differ, in levels out of 255: on average and anywhere.
@@ -43,7 +45,8 @@ def look_alike(ones: NDArray[np.uint8], others: NDArray[np.uint8]) -> NDArray[np
 
 
 def hashes(facts: pa.Table) -> NDArray[np.uint64]:
-    return facts["phash"].to_numpy().view(np.uint64)
+    # `to_numpy` would import pandas, which takes longer than a search.
+    return np.from_dlpack(facts["phash"].combine_chunks()).view(np.uint64)
 
 
 def _alike_hashes(some: pa.Table, others: pa.Table) -> Iterator[Rows]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from vlops.core.errors import UsageError, VlopsError, unknown
 from vlops.core.files import read_json
@@ -31,9 +31,25 @@ class Dataset:
     # Records and images, in all and by split, and records by task.
     counts: dict[str, Any]
 
+    @classmethod
+    def described(cls, project: Project, name: str, number: int, format: int, **rest: Any) -> Self:
+        """The version that a manifest, or its entry in the ledger, describes."""
+        if format > FORMAT:
+            raise VlopsError(f"{name}@{number} was stored by a newer vlops. Upgrade vlops.")
+        return cls(project, name, number, **rest)
+
     @property
     def ref(self) -> str:
         return f"{self.name}@{self.number}"
+
+    @property
+    def manifest(self) -> Path:
+        return dataset_folder(self.project, self.name) / f"{self.number}.json"
+
+    @property
+    def path(self) -> Path:
+        """The records' file, which may still have to be fetched."""
+        return dataset_folder(self.project, self.name) / self.file
 
     @property
     def previous(self) -> "Dataset | None":
@@ -48,12 +64,19 @@ class Dataset:
         return {image for record in self.records(split) for image in record.images}
 
     def stream(self, *fields: str) -> Iterator[Record]:
-        """The records one at a time, without keeping them, and with only `fields` if given."""
-        from vlops.data import storage, tracking  # Slow to import, and opening must be quick.
+        """The records one at a time, without keeping them, and with only `fields` if given.
 
-        path = dataset_folder(self.project, self.name) / self.file
-        tracking.fetch(self.project, [path])
-        return storage.read_records(path, fields)
+        Those of an image that has been taken down are left out.
+        """
+        # Slow to import, and opening must be quick.
+        from vlops.data import storage, tracking
+        from vlops.ledger.chain import Ledger
+        from vlops.ledger.takedowns import tombstones
+
+        tracking.fetch(self.project, [self.path])
+        erased = set(tombstones(Ledger.of(self.project)))
+        records = storage.read_records(self.path, fields and [*{*fields, "images"}])
+        return (r for r in records if erased.isdisjoint(r.images)) if erased else records
 
     @cached_property
     def _records(self) -> list[Record]:
@@ -72,9 +95,7 @@ def open_dataset(project: Project, ref: str) -> Dataset:
     if number not in numbers:
         raise UsageError(f"There is no {ref}. The newest is {name}@{numbers[-1]}.")
     manifest = read_json(dataset_folder(project, name) / f"{number}.json")
-    if manifest.pop("format") > FORMAT:
-        raise VlopsError(f"{name}@{number} was stored by a newer vlops. Upgrade vlops.")
-    return Dataset(project, name, number, **manifest)
+    return Dataset.described(project, name, number, **manifest)
 
 
 def dataset_names(project: Project) -> list[str]:

@@ -17,6 +17,7 @@ from vlops.core.progress import progress
 from vlops.core.records import Record
 from vlops.data.facts import Facts, measure
 from vlops.data.fields import Fields, ProbablyFromOne, to_record
+from vlops.data.fingerprints import erased_copies
 from vlops.data.paths import ImageFolder, PhotoId, confused_names, photo_key
 from vlops.data.readers import MISSHAPEN, describe, find_sources, read_rows
 from vlops.data.readers.folders import passed_over
@@ -198,7 +199,10 @@ def _find_images(
             path = unpacked.get(name) or folder.find(name)
             check_file_size(path.stat().st_size)
             digest = hashlib.sha256(data := path.read_bytes()).hexdigest()
-            return digest, path, None if digest in store else measure(data, _shown(name, path))
+            facts = None if digest in store else measure(data, _shown(name, path))
+            if digest in store.tombstones or (facts and erased_copies(store.tombstones, facts)):
+                raise RefusedError("this picture has been taken down, and may not come back")
+            return digest, path, facts
         except (RefusedError, OSError) as error:
             return RefusedError(f"{name}: {error}")
 

@@ -18,6 +18,7 @@ from vlops.core.settings import check_name
 from vlops.data import datasets, shards, storage, tracking
 from vlops.data.datasets import Dataset
 from vlops.data.delivery import Delivery, read_delivery
+from vlops.data.holdings import index_file
 from vlops.data.kinds import count
 from vlops.data.merging import Merged, merge
 from vlops.data.readers.source import ReadOptions
@@ -104,7 +105,7 @@ def add_dataset(
     """
     check_name("dataset", name)
     options = ReadOptions(images=Path(images) if images else None, format=format, **reading)
-    with _scratch(project) as scratch:
+    with import_folder(project) as scratch:
         previous = next(reversed(datasets.versions(project, name)), None)
         base = None if replace else previous
         delivery = read_delivery(_paths(file), options, shards.StagedStore(project), scratch)
@@ -117,19 +118,34 @@ def add_dataset(
         if problems or not merged.records:
             details = "".join(f"\nSee {path}" for path in (account, report) if path)
             raise RefusedError(f"Nothing was imported. {problems or 'No record is left.'}{details}")
-        digest = storage.records_digest(merged.records)
-        if not previous or previous.digest != digest:
-            manifest = {
-                "format": datasets.FORMAT,
-                "digest": digest,
-                "file": f"records-{digest[:16]}.parquet",
-                "parent": base.number if base else None,
-                "counts": review.counts,
-            }
-            _store_files(project, name, manifest, merged.records, delivery.store, scratch)
-            _publish(project, name, manifest)
+        dataset = save_version(project, name, merged.records, base, delivery.store, scratch)
         share_data(project)
-    return Added(**vars(review), dataset=datasets.open_dataset(project, name))
+    return Added(**vars(review), dataset=dataset)
+
+
+def save_version(
+    project: Project,
+    name: str,
+    records: Sequence[Record],
+    parent: Dataset | None,
+    store: shards.StagedStore,
+    scratch: Path,
+) -> Dataset:
+    """Make these records the dataset's newest version, unless they already are."""
+    digest = storage.records_digest(records)
+    if digest not in (newest.digest for newest in datasets.versions(project, name)[-1:]):
+        manifest = {
+            "format": datasets.FORMAT,
+            "digest": digest,
+            "file": f"records-{digest[:16]}.parquet",
+            "parent": parent.number if parent else None,
+            "counts": count(records),
+        }
+        _store_files(project, name, manifest, records, store, scratch)
+        _publish(project, name, manifest)
+    dataset = datasets.open_dataset(project, name)
+    index_file(dataset)  # Now, so that the first audit need not wait for it.
+    return dataset
 
 
 def _inspect(
@@ -153,7 +169,7 @@ def _inspect(
 
 
 @contextmanager
-def _scratch(project: Project) -> Iterator[Path]:
+def import_folder(project: Project) -> Iterator[Path]:
     """A folder for one import at a time, cleared of what a killed one left."""
     folder = project.state / "import"
     with FileLock(project.state / "import.lock"):
@@ -181,11 +197,7 @@ def _store_files(
     homes = dict.fromkeys(shards.write_shards(scratch, new, store.read), images)
     homes[scratch / manifest["file"]] = folder
     storage.write_records(scratch / manifest["file"], records)
-    tracking.track(project, list(homes))
-    for file, home in homes.items():
-        home.mkdir(parents=True, exist_ok=True)
-        for part in (file, tracking.pointer(file)):
-            shutil.move(part, home / part.name)
+    tracking.install(project, homes)
     if not (ignored := folder.parent / ".gitignore").exists():
         ignored.write_text("*.parquet\n*.tar\n")
 

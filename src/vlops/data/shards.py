@@ -11,6 +11,7 @@ import tarfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,8 @@ from vlops.core.files import digest_of
 from vlops.core.project import Project
 from vlops.data import copies, tracking
 from vlops.data.facts import SCHEMA, THUMBNAIL, Facts, measure
+from vlops.ledger.chain import Ledger
+from vlops.ledger.takedowns import tombstones
 
 SHARD_BYTES = 256 * 2**20
 SHARD_IMAGES = 20_000
@@ -36,8 +39,7 @@ class ImageStore:
 
     def __init__(self, project: Project | None) -> None:
         self._project = project
-        pointers = sorted(shard_folder(project).glob("*.parquet.dvc")) if project else []
-        self._indexes = [pointer.with_suffix("") for pointer in pointers]
+        self._indexes = shard_indexes(project) if project else []
         self._lock = threading.Lock()
 
     def read(self, sha256: str) -> bytes:
@@ -72,11 +74,19 @@ class ImageStore:
 
     def copies_of(self, data: bytes) -> list[str]:
         """The digests of the stored images that are this file or show the same picture."""
-        sought = measure(data)
-        distances = np.bitwise_count(copies.hashes(self.facts) ^ np.uint64(sought.phash % 2**64))
-        near = self.facts["sha256"].filter(distances <= copies.MAX_BITS).to_pylist()
-        alike = copies.look_alike(self.thumbnails(near), stack_thumbnails([sought.thumbnail]))
-        return sorted({image for image, same in zip(near, alike, strict=True) if same})
+        return sorted({facts.sha256 for facts in self.alike(measure(data))})
+
+    def alike(self, sought: Facts) -> Iterator[Facts]:
+        """The stored images with this picture. Of most shards, only the hashes are read."""
+        self._fetch(self._indexes)
+        for index in map(pq.ParquetFile, self._indexes):
+            differences = copies.hashes(index.read(["phash"])) ^ np.uint64(sought.phash % 2**64)
+            if near := np.flatnonzero(np.bitwise_count(differences) <= copies.SEARCH_BITS).tolist():
+                table = index.read(Facts._fields)
+                rows = [Facts(**table.slice(row, 1).to_pylist()[0]) for row in near]
+                pixels = stack_thumbnails(facts.thumbnail for facts in rows)
+                same = copies.look_alike(pixels, stack_thumbnails([sought.thumbnail]))
+                yield from compress(rows, same)
 
     @cached_property
     def _index(self) -> pa.Table:
@@ -111,6 +121,7 @@ class StagedStore(ImageStore):
         super().__init__(project)
         self._staged: dict[str, tuple[Facts, str]] = {}
         self._stored = set(self._index["sha256"].to_pylist())
+        self.tombstones = tombstones(Ledger.of(project)) if project else {}
 
     def __contains__(self, sha256: str) -> bool:
         return sha256 in self._staged or sha256 in self._stored
@@ -142,6 +153,15 @@ class StagedStore(ImageStore):
 
 def shard_folder(project: Project) -> Path:
     return project.root / "datasets" / "_images"
+
+
+def shard_indexes(project: Project) -> list[Path]:
+    """A shard counts from when its index has a pointer."""
+    return [file.with_suffix("") for file in sorted(shard_folder(project).glob("*.parquet.dvc"))]
+
+
+def read_facts(index: Path) -> list[Facts]:
+    return [Facts(**row) for row in pq.ParquetFile(index).read(Facts._fields).to_pylist()]
 
 
 def stack_thumbnails(thumbnails: Iterable[bytes]) -> NDArray[np.uint8]:

@@ -22,6 +22,11 @@ def pointer(file: Path) -> Path:
     return file.with_name(f"{file.name}.dvc")
 
 
+def tracked_md5(file: Path) -> str:
+    """The name of the file's object in DVC's cache and on its remote."""
+    return str(read_yaml(pointer(file))["outs"][0]["md5"])
+
+
 def track(project: Project, files: Sequence[Path]) -> None:
     """Put files in DVC's cache and on its remote, and then write a pointer beside each."""
     with _object_stores(project) as (cache, remote):
@@ -36,13 +41,22 @@ def track(project: Project, files: Sequence[Path]) -> None:
             )
 
 
+def install(project: Project, homes: dict[Path, Path]) -> None:
+    """Track files, and only then move each, in their order, to its folder with its pointer."""
+    track(project, list(homes))
+    for file, home in homes.items():
+        home.mkdir(parents=True, exist_ok=True)
+        for part in (file, pointer(file)):
+            shutil.move(part, home / part.name)
+
+
 def fetch(project: Project, files: Sequence[Path]) -> None:
     """Bring back those of the files that are missing, from DVC's cache or else its remote."""
     if not (missing := [file for file in files if not file.exists()]):
         return
     with _object_stores(project) as (cache, remote):
         for file in missing:
-            md5 = read_yaml(pointer(file))["outs"][0]["md5"]
+            md5 = tracked_md5(file)
             cached, address = Path(cache.oid_to_path(md5)), remote.oid_to_path(md5)
             if not cached.exists():
                 if not remote.fs.exists(address):

@@ -7,8 +7,9 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,12 +38,23 @@ class Entry:
     kind: str
     # What the entry is about, by the name that it is looked up under: a model or a dataset.
     subject: str
-    body: dict[str, Any]
+    # The body as it is stored. A version's is long, so it is parsed only when it is wanted.
+    text: str
     previous: str
+    digest: str = ""
+
+    @cached_property
+    def body(self) -> dict[str, Any]:
+        return json.loads(self.text)
 
     @property
-    def digest(self) -> str:
-        return digest_of(asdict(self))
+    def head(self) -> str:
+        """Stands for the whole ledger up to here."""
+        return f"{self.number}:{self.digest}"
+
+    def sealed(self) -> Self:
+        """The entry with the digest of all its other fields."""
+        return replace(self, digest=digest_of(astuple(self)[:-1]))
 
 
 def ledger_url(project: Project) -> str:
@@ -88,13 +100,9 @@ class Ledger:
         if subject is not None:
             query = query.where(ENTRIES.c.subject == subject)
         with self._connection() as connection:
-            return [
-                Entry(r.number, r.time, r.actor, r.kind, r.subject, json.loads(r.body), r.previous)
-                for r in connection.execute(query)
-            ]
+            return [Entry(*row) for row in connection.execute(query)]
 
     def append(self, kind: str, subject: str, body: dict[str, Any]) -> Entry:
-        stored_body = json.dumps(body, allow_nan=False)
         with self.locked(), self._connection() as connection:
             newest = sql.select(ENTRIES).order_by(ENTRIES.c.number.desc()).limit(1)
             head = connection.execute(newest).first()
@@ -104,11 +112,10 @@ class Ledger:
                 actor=os.environ.get("VLOPS_ACTOR") or getpass.getuser(),
                 kind=kind,
                 subject=subject,
-                body=json.loads(stored_body),
+                text=json.dumps(body, allow_nan=False),
                 previous=head.digest if head else "",
-            )
-            row = asdict(entry) | {"body": stored_body, "digest": entry.digest}
-            connection.execute(sql.insert(ENTRIES).values(row))
+            ).sealed()
+            connection.execute(sql.insert(ENTRIES).values(astuple(entry)))
         return entry
 
     def take_over(self, source: "Ledger") -> None:

@@ -46,7 +46,10 @@ def make_plans(project: Project, model: str, settings: Any) -> dict[str, Plan]:
     backbones = filter(None, (vision.pretrained and vision.backbone, text.backbone))
     description: dict[str, Any] = {
         "architecture": recipe.architecture.model_dump(),
-        "revisions": {name: revision_of(str(name), project.root) for name in backbones},
+        "revisions": {
+            name: revision_of(name, project.root, recipe.revisions.get(name))
+            for name in map(str, backbones)
+        },
     }
     training = {
         stage: {

@@ -15,6 +15,7 @@ from vlops.core.files import atomic, digest_of, file_digests, read_json, write_j
 from vlops.core.project import Project
 from vlops.core.recipes import Phase, Vision, read_models
 from vlops.data.datasets import open_dataset
+from vlops.orchestration.leases import end_lease, take_lease
 from vlops.orchestration.plans import Plan, make_plans, stage_folder
 from vlops.orchestration.provenance import circumstances
 from vlops.tasks import TASKS
@@ -68,8 +69,10 @@ def _write_stage(project: Project, stage: str, model: str, folder: Path) -> None
     with atomic(folder) as output:
         output.mkdir()
         if stage == "plan":
-            for name, plan in make_plans(project, model, read_models(project)[model]).items():
+            plans = make_plans(project, model, read_models(project)[model])
+            for name, plan in plans.items():
                 write_json(output / f"{name}.json", plan)
+            take_lease(project, model, plans["register"])
             return
         plan = read_json(stage_folder(project, model, "plan") / f"{stage}.json")
         facts = STAGES[stage](Job(project, model, plan, output))
@@ -183,6 +186,7 @@ def register(job: Job) -> Facts:
         scores=read_json(job.folder_of("evaluate") / "metrics.json"),
         provenance=provenance | {"register": {"plan": job.plan}},
     )
+    end_lease(job.project, job.model, job.plan)
     return {"version": version.ref, "bundle": version.bundle_key}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from vlops.core.errors import InconclusiveError, RefusedError, UsageError
 from vlops.core.project import Project
 from vlops.ledger.chain import Ledger
+from vlops.ledger.takedowns import refuse_if_barred
 from vlops.ledger.versions import Version, find_version
 from vlops.release.canary import on_trial
 from vlops.release.changes import Release, change
@@ -46,10 +47,12 @@ def promote(
     before = read_state(ledger, environment, model)
     if before.live == number:
         return change(project, environment, model, "promote", lambda state: state)
+    refuse_if_barred(ledger, version)
     grounds = _grounds(project, version, environment, before, waiver)
 
     def promoted(state: State) -> State:
         state.require_open_to(version, since=before)
+        refuse_if_barred(ledger, version)  # A takedown may have come during the canary.
         return replace(
             state,
             live=number,

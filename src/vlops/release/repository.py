@@ -4,6 +4,7 @@ NAME/ is the router, whose config.pbtxt holds the routing, so one write switches
 NAME.v3/ is the worker of version 3, and is never changed. NAME.owner names their ledger.
 """
 
+import hashlib
 import json
 import re
 from pathlib import Path, PurePosixPath
@@ -77,6 +78,19 @@ class Repository:
     def tasks(self, model: str, version: int) -> list[str]:
         manifest = self._read(f"{worker_name(model, version)}/{FOLDER}/bundle/{MANIFEST}")
         return json.loads(manifest)["tasks"]
+
+    def altered_files(self, model: str, version: int, bundle: str) -> list[str]:
+        """Those of a worker's files that are not as in the bundle with this digest."""
+        folder = f"{worker_name(model, version)}/{FOLDER}/bundle"
+
+        def differs(name: str, digest: str) -> bool:
+            path = f"{folder}/{name}"
+            return not self._has(path) or hashlib.sha256(self._read(path)).hexdigest() != digest
+
+        if differs(MANIFEST, bundle):
+            return [MANIFEST]
+        files = json.loads(self._read(f"{folder}/{MANIFEST}"))["files"]
+        return [name for name, digest in files.items() if differs(name, digest)]
 
     def write_worker(self, bundle: Path, settings: dict[str, Any]) -> None:
         name = worker_name(settings["model"], settings["version"])

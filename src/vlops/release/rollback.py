@@ -5,6 +5,7 @@ from dataclasses import replace
 from vlops.core.errors import RefusedError, UsageError
 from vlops.core.project import Project
 from vlops.ledger.chain import Ledger
+from vlops.ledger.takedowns import barring, refuse_if_barred
 from vlops.ledger.versions import find_version
 from vlops.release.changes import Release, change
 from vlops.release.state import State
@@ -33,6 +34,10 @@ def rollback(
             )
         position = state.earlier.index(to or state.earlier[-1])
         *earlier, target = state.earlier[: position + 1]
+        ledger = Ledger.of(project)
+        # A photo that has been taken down and trained away must not go live again.
+        if not barring(ledger, find_version(ledger, f"{model}@{live}")):
+            refuse_if_barred(ledger, find_version(ledger, f"{model}@{target}"))
         return replace(paused.barring(live), live=target, earlier=earlier)
 
     return change(

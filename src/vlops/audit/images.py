@@ -1,0 +1,144 @@
+"""From a photo to the datasets, versions and environments that it reached."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from vlops.audit.history import Period, served_periods
+from vlops.audit.lineage import pretrained
+from vlops.core.errors import RefusedError
+from vlops.core.images import check_file_size
+from vlops.core.project import Project
+from vlops.core.records import Split
+from vlops.data.datasets import Dataset
+from vlops.data.facts import Facts, measure
+from vlops.data.fingerprints import erased_copies, fingerprint
+from vlops.data.holdings import splits_holding
+from vlops.data.shards import ImageStore
+from vlops.ledger.chain import Ledger
+from vlops.ledger.takedowns import tombstones
+from vlops.ledger.versions import Version
+
+
+@dataclass(frozen=True)
+class Copy:
+    sha256: str
+    # Whether it is the very file that was asked about.
+    exact: bool
+    # The file's name when it was imported. None once it has been erased.
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Use:
+    version: str
+    purpose: Literal["training", "evaluation"]
+    datasets: list[str]
+    # The nearest ancestor that was trained on the photo, if the version itself was not.
+    through: str | None
+    served: list[Period]
+
+
+@dataclass(frozen=True)
+class Trace:
+    copies: list[Copy]
+    # Each dataset version that has a copy, and in which splits.
+    datasets: dict[str, list[Split]]
+    versions: list[Use]
+    # What this answer does not cover.
+    unknown: list[str]
+
+
+def trace_image(project: Project, file: Path | str) -> Trace:
+    """`file` is an image file, or the SHA-256 of one that the project has or had."""
+    return trace_copies(project, find_photo(project, file)[0])
+
+
+def find_photo(project: Project, file: Path | str) -> tuple[list[Copy], dict[str, Any]]:
+    """The photo's copies, and by digest the fingerprints of those and of the file itself."""
+    store, erased = ImageStore(project), tombstones(Ledger.of(project))
+    if str(file) in erased:
+        return [Copy(str(file), True, None)], {str(file): erased[str(file)]}
+    sought = _measure(store, file)
+    stored = {facts.sha256: facts for facts in store.alike(sought)}
+    marks = {image: erased[image] for image in erased_copies(erased, sought)}
+    marks |= {image: fingerprint(facts) for image, facts in stored.items()}
+    copies = [
+        Copy(image, image == sought.sha256, stored[image].name if image in stored else None)
+        for image in sorted(marks)
+    ]
+    return copies, marks | {sought.sha256: fingerprint(sought)}
+
+
+def trace_copies(project: Project, copies: list[Copy]) -> Trace:
+    ledger, images = Ledger.of(project), [copy.sha256 for copy in copies]
+    here, elsewhere = recorded_datasets(project, ledger)
+    held = {dataset.ref: splits for dataset in here if (splits := splits_holding(dataset, images))}
+    versions = [_outline(Version.from_entry(entry)) for entry in ledger.entries("version")]
+    unknown = ["crops, mirror images and recoloured copies, which are not recognised"]
+    if public := sorted({name for version in versions for name in pretrained(version)}):
+        unknown.append(f"whether it was in the training data of {', '.join(public)}")
+    if elsewhere:
+        refs = ", ".join(dataset.ref for dataset in elsewhere)
+        unknown.append(f"whether it is in {refs}, which this checkout lacks: merge them with git")
+    return Trace(copies, held, list(_uses(ledger, versions, held)), unknown)
+
+
+def recorded_datasets(project: Project, ledger: Ledger) -> tuple[list[Dataset], list[Dataset]]:
+    """The ledger's datasets, oldest first: those in this checkout, and those that are not."""
+    here: list[Dataset] = []
+    elsewhere: list[Dataset] = []
+    for entry in ledger.entries("dataset"):
+        dataset = Dataset.described(project, entry.subject, **entry.body)
+        (here if dataset.manifest.exists() else elsewhere).append(dataset)
+    return here, elsewhere
+
+
+def _measure(store: ImageStore, file: Path | str) -> Facts:
+    if re.fullmatch("[0-9a-f]{64}", str(file)) and not Path(file).exists():
+        return measure(store.read(str(file)))
+    try:
+        check_file_size(Path(file).stat().st_size)
+        return measure(Path(file).read_bytes())
+    except RefusedError as error:
+        raise RefusedError(f"{file}: {error}. Give the photo's own file.") from None
+
+
+def _outline(version: Version) -> Version:
+    """With only the plans that are read here, since a thousand whole records are slow to hold."""
+    plans = {name: {"plan": version.provenance[name]["plan"]} for name in ("finetune", "evaluate")}
+    return replace(version, provenance=plans)
+
+
+def _uses(
+    ledger: Ledger, versions: Iterable[Version], held: Mapping[str, list[Split]]
+) -> Iterable[Use]:
+    served, gated_on = defaultdict(list), defaultdict(set)
+    for period in served_periods(ledger.entries("release")):
+        served[period.version].append(period)
+    for gate in (entry.body for entry in ledger.entries("gate")):
+        # A gate scores the versions that the candidate is held against, too.
+        rivals = (check["against"] for check in gate["checks"])
+        for ref in (f"{gate['model']}@{gate['version']}", *rivals):
+            gated_on[ref].update(gate["datasets"])
+
+    def holding(refs: Iterable[str], split: str) -> set[str]:
+        return {ref for ref in refs if split in held.get(ref, ())}
+
+    # A parent is registered before its children.
+    trained: dict[str | None, Use] = {}
+    for version in versions:
+        ref, test = version.ref, version.provenance["evaluate"]["plan"]["split"]
+        if datasets := holding(version.trained_on, "train"):
+            trained[ref] = Use(ref, "training", sorted(datasets), None, served[ref])
+        elif parent := trained.get(version.parent):
+            source = parent.through or parent.version
+            trained[ref] = Use(ref, "training", parent.datasets, source, served[ref])
+        scored = holding(version.trained_on, "val") | holding(version.datasets["evaluate"], test)
+        if ref in trained:
+            yield trained[ref]
+        elif datasets := scored | holding(gated_on[ref], "test"):
+            yield Use(ref, "evaluation", sorted(datasets), None, served[ref])

@@ -1,0 +1,194 @@
+"""Taking a photo down.
+
+The tombstone goes into the ledger first. Each later step works from all the tombstones and from
+what it finds stored, and writes the new before it erases the old. So a takedown can be stopped
+anywhere, and any later one finishes it.
+"""
+
+from collections.abc import Set
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vlops.audit import remains
+from vlops.audit.images import Trace, find_photo, recorded_datasets, trace_copies
+from vlops.audit.places import Place, drafts, find_places
+from vlops.audit.reproduction import reproductions
+from vlops.core.files import digest_of, file_digest, read_json, require_space, write_json
+from vlops.core.project import Project
+from vlops.data import shards, tracking
+from vlops.data.datasets import Dataset
+from vlops.data.holdings import splits_holding
+from vlops.data.importing import import_folder, save_version
+from vlops.data.sharing import share_data
+from vlops.ledger.chain import Ledger
+from vlops.ledger.takedowns import tombstones
+from vlops.orchestration.leases import unfinished_jobs
+from vlops.orchestration.registration import claim_remote
+
+RECEIPT_FORMAT = 1
+OUT_OF_REACH = (
+    "the weights of the barred versions: only retraining takes a photo out of a model",
+    "the files that it was imported from, and reports that were saved elsewhere or by Kubeflow",
+    "other clones: run `git pull` and this command in each",
+    "backups, a bucket's earlier object versions, and other remotes",
+    "its labels, which earlier dataset versions keep but no longer show",
+)
+
+
+@dataclass(frozen=True)
+class Takedown:
+    """A plan, or with a `receipt` what was done."""
+
+    trace: Trace
+    # The versions that learnt from the photo. Those that are live stay so until they are replaced.
+    barred: list[str]
+    # The datasets that get a version without it: by their newest version, or once done the new one.
+    datasets: list[str]
+    # Files by address, and keys of the store, which go from both this machine and the remote.
+    erased: list[str]
+    out_of_reach: list[str]
+    receipt: Path | None = None
+
+
+@dataclass(frozen=True)
+class _Work:
+    datasets: list[Dataset]
+    shards: list[Path]
+    files: list[tuple[Place, str]]
+    features: list[str]
+    keys: list[str]
+    left: list[str]
+
+    @property
+    def erased(self) -> list[str]:
+        return [*(path for _, path in self.files), *self.features, *self.keys]
+
+
+def take_down(
+    project: Project, file: Path | str, apply: bool = False, reason: str = ""
+) -> Takedown:
+    """Plan the erasure of a photo and its copies, and with `apply` carry it out for good."""
+    ledger = Ledger.of(project)
+    claim_remote(project, ledger)
+    with ledger.exclusive("clean-up"), import_folder(project) as scratch:
+        copies, marks = find_photo(project, file)
+        trace = trace_copies(project, copies)
+        if apply and not _is_recorded(ledger, marks, trace):
+            body = {"images": marks, "datasets": trace.datasets, "reason": reason}
+            ledger.append("takedown", "", body)
+        images = {*marks, *tombstones(ledger)}
+        work = _find_work(project, ledger, images)
+        barred = [use.version for use in trace.versions if use.purpose == "training"]
+        refs = [dataset.ref for dataset in work.datasets]
+        plan = Takedown(trace, barred, refs, work.erased, [*work.left, *OUT_OF_REACH])
+        if not apply:
+            return plan
+        done = replace(plan, datasets=_erase(project, work, images, scratch))
+        return replace(done, receipt=_receipt(project, ledger, done))
+
+
+def is_unfinished(ledger: Ledger) -> bool:
+    """Whether a takedown has been begun since the last receipt."""
+    takedown, receipt = (
+        max((entry.number for entry in ledger.entries(kind)), default=0)
+        for kind in ("takedown", "receipt")
+    )
+    return takedown > receipt
+
+
+def _is_recorded(ledger: Ledger, marks: dict[str, Any], trace: Trace) -> bool:
+    return any(
+        marks.keys() <= body["images"].keys() and trace.datasets.keys() <= body["datasets"].keys()
+        for body in (entry.body for entry in ledger.entries("takedown"))
+    )
+
+
+def _find_work(project: Project, ledger: Ledger, images: Set[str]) -> _Work:
+    local, remote = places = find_places(project)
+    here, elsewhere = recorded_datasets(project, ledger)
+    holding = [dataset for dataset in here if splits_holding(dataset, images)]
+    newest = {entry.subject: entry.body["number"] for entry in ledger.entries("dataset")}
+    left = [
+        f"{job['model']}'s unfinished job, which may store features again: repeat this after it"
+        for job in unfinished_jobs(project)
+    ]
+    left += [f"{d.ref}, which this checkout lacks: merge it with git and repeat" for d in elsewhere]
+
+    files: list[tuple[Place, str]] = []
+    known = {*shards.ImageStore(project).facts["sha256"].to_pylist(), *images}
+    for file in remains.shard_files_with(project, places, images):
+        # It may be the only home of the other images of a dataset that is on another branch.
+        if elsewhere and not file.images <= known:
+            left.append(f"{file.path}, which has images that this checkout lacks")
+        else:
+            files.append((file.place, file.path))
+    unfinished = drafts(project.root / "datasets", local.dvc, project.state / "imports")
+    unfinished += drafts(project.store.folder / "features", project.store.folder / "reports")
+    # An import's report may show any picture that its files had, or a copy of one.
+    others = [*unfinished, *project.state.glob("imports/*.html")]
+    others += reproductions(project).glob("*") if holding else []
+    reports = {f"reports/{dataset.digest}" for dataset in holding}
+    reports &= local.keys("reports", 2) | remote.keys("reports", 2)
+    return _Work(
+        datasets=[dataset for dataset in holding if dataset.number == newest[dataset.name]],
+        shards=remains.shards_with(project, images),
+        files=files + [(local, str(path)) for path in others],
+        features=remains.features_with(places, images),
+        keys=[*sorted(reports), *remains.scores_with(project, images)],
+        left=left,
+    )
+
+
+def _erase(project: Project, work: _Work, images: Set[str], scratch: Path) -> list[str]:
+    """Do the work, and return the datasets that were published."""
+    store = shards.StagedStore(project)
+    published = [
+        save_version(project, old.name, old.records(), old, store, scratch).ref
+        for old in work.datasets
+    ]
+    for index in work.shards:
+        rest = [facts for facts in shards.read_facts(index) if facts.sha256 not in images]
+        require_space(project.root, 2 * sum(facts.file_size for facts in rest), "The takedown")
+        written = shards.write_shards(scratch, rest, store.read)
+        tracking.install(project, dict.fromkeys(written, index.parent))
+    for index in work.shards:
+        tracking.pointer(index).unlink()
+    for pointer in shards.shard_folder(project).glob("*.tar.dvc"):
+        if not tracking.pointer(pointer.with_suffix("").with_suffix(".parquet")).exists():
+            pointer.unlink()
+    share_data(project)
+    rewritten = {_keep_other_rows(project, key, images) for key in work.features}
+    for key in (*work.features, *work.keys):
+        if key not in rewritten:
+            project.store.remove(key)
+    for place, path in work.files:
+        place.remove(path)
+    return published
+
+
+def _keep_other_rows(project: Project, key: str, images: Set[str]) -> str | None:
+    """Store a feature shard again without the images, and return its key if anything is left."""
+    shard = project.store.find(key)
+    owners = read_json(shard / "images.json") if shard else []
+    if not shard or not (rest := [image for image in owners if image not in images]):
+        return None
+    rows = np.load(shard / "rows.npy", mmap_mode="r")
+    with project.store.writing(key := f"{key.rpartition('/')[0]}/{digest_of(rest)}") as draft:
+        draft.mkdir()
+        np.save(draft / "rows.npy", rows[[image not in images for image in owners]])
+        write_json(draft / "images.json", rest)
+    return key
+
+
+def _receipt(project: Project, ledger: Ledger, done: Takedown) -> Path:
+    if is_unfinished(ledger) or done.erased:
+        last = ledger.entries()[-1]
+        facts = asdict(done) | {"format": RECEIPT_FORMAT, "head": last.head}
+        del facts["receipt"]
+        with project.store.writing(key := f"receipts/{last.number}.json") as draft:
+            write_json(draft, facts)
+        ledger.append("receipt", "", {"key": key, "digest": file_digest(project.store.fetch(key))})
+    return project.store.fetch(ledger.entries("receipt")[-1].body["key"])
