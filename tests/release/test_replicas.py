@@ -166,6 +166,27 @@ def test_a_replica_that_only_acknowledges_undoes_the_promotion(fleet, monkeypatc
     assert actions[-2:] == ["promote", "undo"]
 
 
+def test_a_sick_replica_holds_up_neither_an_undo_nor_a_rollback(fleet, monkeypatch):
+    old, new = fleet.live, fleet.release()
+    sick, load = f"127.0.0.1:{fleet.servers[0].ports.grpc}", Client.load
+
+    def load_unless_sick(self, name):
+        if (self.address, name) == (sick, MODEL):
+            raise VlopsError("It is out of memory.")
+        load(self, name)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Client, "load", load_unless_sick)
+        with pytest.raises(VlopsError, match="incomplete: It is out of memory"):
+            fleet.release()
+        assert fleet.answering() == [new] * 3
+        with pytest.raises(VlopsError, match="recorded and made, except on"):
+            rollback(fleet.project, MODEL, "prod")
+        assert fleet.answering() == [new, old, old]
+    read_status(fleet.project)
+    assert fleet.answering() == [old] * 3
+
+
 def test_of_two_promotions_at_once_one_wins(fleet):
     refs = [register(fleet.project) for _ in range(2)]
     for ref in refs:

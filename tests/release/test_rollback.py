@@ -55,12 +55,12 @@ def test_rollbacks(shop):
         with pytest.raises(RefusedError, match="these are: 1, 2"):
             rollback(shop, MODEL, to=4)
         assert not resume(shop, MODEL).after.paused
-        assert rollback(shop, MODEL).after.live == 3
-        assert rollback(shop, MODEL, to=1).after.barred == [4, 3]
+        assert rollback(shop, MODEL).after.live == 2
+        assert rollback(shop, MODEL, to=1).after.barred == [4, 3, 2]
 
     # A folder that no release put there is not served, though it has the highest number.
     models = shop.state / "environments/local/models"
-    shutil.copytree(models / f"{MODEL}.v3", models / f"{MODEL}.v9")
+    shutil.copytree(models / f"{MODEL}.v2", models / f"{MODEL}.v9")
     shutil.copytree(models / MODEL / "0", models / MODEL / "9")
     with running_triton(shop, free_ports=True):
         assert answering(shop) == [refs[0]]

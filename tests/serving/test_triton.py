@@ -3,6 +3,7 @@ import socket
 import subprocess
 import urllib.error
 import urllib.request
+from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -23,6 +24,7 @@ from vlops.release.prometheus import read_samples
 from vlops.release.promotion import promote
 from vlops.serving.client import Client, curl_example
 from vlops.serving.runtime import Request
+from vlops.serving.triton.signals import make_bins
 
 
 @pytest.fixture(scope="module")
@@ -158,3 +160,8 @@ def test_a_missing_gpu_is_an_error(project):
     configure(project, local={"device": "cuda"})
     with pytest.raises(VlopsError, match="finds no GPU"), running_triton(project):
         pass
+
+
+def test_a_change_from_the_commonest_answer_changes_bins():
+    bins = make_bins([41] * 85 + [7] * 15)
+    assert bins["shares"][bisect_left(bins["edges"], 7)] == 0.15

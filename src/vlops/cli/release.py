@@ -166,7 +166,13 @@ def watch(
 
     project, shown = current_project(context), None
     while True:
-        decisions = list(watch_once(project, env))
+        try:
+            decisions = list(watch_once(project, env))
+        except (VlopsError, OSError) as error:
+            if once or shown is None:
+                raise
+            print(f"Error: {error}", file=sys.stderr)
+            decisions = shown
         if decisions != shown:
             parts = [part for decision in decisions for part in _describe_decision(decision)]
             show(as_json, decisions, *parts or [f"Nothing is live in {env}."])

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from vlops.core.errors import VlopsError
 from vlops.core.files import digest_of
@@ -65,24 +65,31 @@ def decayed_metrics(project: Project, live: Version, gate: Gate) -> Iterator[str
     """Where the version scores clearly worse on records that came after it than on its test set."""
     bundle = project.store.fetch(live.bundle_key)
     tested_on = [open_dataset(project, ref) for ref in live.datasets["evaluate"]]
-    # Retrieval gets harder with more images, so no more are taken than the test set has.
-    most = min(MOST_IMAGES_SCORED, sum(len(dataset.images("test")) for dataset in tested_on))
     tasks = [TASKS[name] for name in Manifest.read(bundle).tasks]
+
+    def labelled(records: Sequence[Record]) -> list[Record]:
+        return [record for record in records if any(task.text(record) for task in tasks)]
+
+    def scores(records: Sequence[Record], count: int) -> dict[tuple[str, str], Column]:
+        images = set(sorted({record.images for record in records})[:count])
+        chosen = [record for record in records if record.images in images]
+        digest = digest_of([asdict(record) for record in chosen])
+        selection = _Selection(project, "selection", 0, digest, "", None, {}, chosen)
+        return Column.all_of(score_bundle(project, bundle, [selection]))
+
     for then, now in training_data(project, live):
         if not (added := added_records(then, now)):
             continue
         seen = then.images("train")
-        labelled = {r for task in tasks for r in task.select(added) if seen.isdisjoint(r.images)}
-        images = set(sorted({record.images for record in labelled})[:most])
-        if len(images) < gate.min_images:
+        new = labelled([record for record in added if seen.isdisjoint(record.images)])
+        old = labelled([record for dataset in tested_on for record in dataset.records("test")])
+        # Retrieval gets harder with more images, so both sides get the same number.
+        count = min(MOST_IMAGES_SCORED, *(len({r.images for r in some}) for some in (old, new)))
+        if count < gate.min_images:
             continue
-        chosen = [record for record in added if record.images in images]
-        digest = digest_of([now.digest, [record.id for record in chosen]])
-        fresh = _Selection(project, now.name, now.number, digest, now.file, None, {}, chosen)
-        before = Column.all_of(score_bundle(project, bundle, tested_on))
-        for (task, metric), column in Column.all_of(score_bundle(project, bundle, [fresh])).items():
-            if metric in TASKS[task].headline_metrics and (task, metric) in before:
-                was = before[task, metric].values.mean()
-                interval = resample(column.values, column.images, gate.confidence)
-                if interval.judge(was - gate.margin, gate.min_images) == "fail":
-                    yield f"{task} {metric} is {interval.mean:.3f} on new labels, from {was:.3f}"
+        before, after = scores(old, count), scores(new, count)
+        for task, metric in sorted(before.keys() & after.keys()):
+            columns = before[task, metric], after[task, metric]
+            was, is_now = (resample(one.values, one.images, gate.confidence) for one in columns)
+            if metric in TASKS[task].headline_metrics and is_now.high < was.low - gate.margin:
+                yield f"{task} {metric} is {is_now.mean:.3f} on new labels, from {was.mean:.3f}"

@@ -13,6 +13,7 @@ from vlops.core.errors import VlopsError
 from vlops.core.project import Project
 from vlops.ledger.chain import Ledger
 from vlops.release.embedded import reachable
+from vlops.release.environments import Deployment
 from vlops.release.rollout import Rollout, exclusive
 from vlops.release.settings import read_environment
 from vlops.release.state import State, read_state, write_state
@@ -49,29 +50,45 @@ def change(
         before = read_state(ledger, environment, model)
         after = decide(before)
         facts = {"version": after.live, **facts}
-        rollout = Rollout(deployment, ledger, model)
-        down = ", ".join(rollout.down)
-        if down and not urgent:
-            raise VlopsError(f"Nothing was changed, because {down} cannot be reached.")
+        rollout = Rollout(deployment, ledger, model, urgent)
+        if rollout.problems and not urgent:
+            raise VlopsError(f"Nothing was changed. {' '.join(rollout.problems)}")
         recorded = False
         try:
             rollout.prepare(after)
-            if recorded := after != before:
+            if after != before:
                 write_state(ledger, environment, model, after, action, **facts)
+                recorded = True
             rollout.switch(after)
         except (VlopsError, OSError) as error:
             if urgent or after == before:
                 raise
             if recorded:
                 write_state(ledger, environment, model, before, "undo", version=facts["version"])
-            # A replica that has gone out of reach comes back on what the repository holds.
-            with suppress(VlopsError, OSError):
-                Rollout(deployment, ledger, model).apply(before)
+                # The new version stays loaded for now, as requests may be waiting for it.
+                if problems := _switch_back(deployment, ledger, model, before):
+                    raise VlopsError(
+                        f"The change failed: {error}\nUndoing it is recorded but incomplete: "
+                        f"{problems}\nOnce that is mended, `vlops status` finishes it."
+                    ) from None
+            else:
+                with suppress(VlopsError, OSError):
+                    rollout.clean(before)
             raise type(error)(f"The change was undone. {error}") from None
         rollout.clean(after)
-    if down:
+    if rollout.problems:
         raise VlopsError(
-            f"The change is recorded and made, except on {down}, which cannot be reached. "
-            "Restart that replica, or run the command again when it is back."
+            f"The change is recorded and made, except on some replicas. {' '.join(rollout.problems)} "
+            "Restart those, or run the command again when they are back."
         )
     return Release(model, environment, before, after)
+
+
+def _switch_back(deployment: Deployment, ledger: Ledger, model: str, state: State) -> str:
+    """Move the traffic back wherever that can be done, and say where it could not."""
+    try:
+        rollout = Rollout(deployment, ledger, model, urgent=True)
+        rollout.switch(state)
+    except (VlopsError, OSError) as error:
+        return str(error)
+    return " ".join(rollout.problems)

@@ -171,7 +171,8 @@ def _rivals(case: _Case) -> list[str]:
     # The live version's own gate already found the best of those that came before it.
     for verdict in _verdicts(case.ledger, model, case.state.live, case.environment)[-1:]:
         found = {check.against for check in verdict.checks if check.rule == "loses_at_most"}
-        if verdict.outcome == "pass" and refs and verdict.live == refs[-1]:
+        same_data = verdict.datasets == [dataset.ref for dataset in case.datasets]
+        if verdict.outcome == "pass" and same_data and refs and verdict.live == refs[-1]:
             refs = [ref for ref in refs if ref in found]
     return [case.live, *refs] if case.live else []
 

@@ -14,7 +14,7 @@ import fsspec
 from google.protobuf import json_format, text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from vlops.core.errors import RefusedError, UsageError
+from vlops.core.errors import RefusedError, UsageError, VlopsError
 from vlops.core.files import atomic
 from vlops.serving import triton
 from vlops.serving.bundle import MANIFEST, RUNTIME
@@ -62,7 +62,7 @@ class Repository:
             )
 
     def names(self) -> set[str]:
-        return {PurePosixPath(path).name for path in self._files.ls(self._root, detail=False)}
+        return {PurePosixPath(path).name for path in self._do("ls", self._root, detail=False)}
 
     def has_worker(self, model: str, version: int) -> bool:
         name = worker_name(model, version)
@@ -94,7 +94,7 @@ class Repository:
 
     def write_worker(self, bundle: Path, settings: dict[str, Any]) -> None:
         name = worker_name(settings["model"], settings["version"])
-        self._files.put(f"{bundle}/", f"{self._root}/{name}/{FOLDER}/bundle/", recursive=True)
+        self._do("put", f"{bundle}/", f"{self._root}/{name}/{FOLDER}/bundle/", recursive=True)
         config = {
             "max_batch_size": MAX_BATCH_SIZE,
             "dynamic_batching": {},
@@ -119,7 +119,7 @@ class Repository:
         # Without its configuration, whatever is left of the folder does not count as a model.
         for path in (f"{name}/{CONFIG}", name):
             if self._has(path):
-                self._files.rm(f"{self._root}/{path}", recursive=True)
+                self._do("rm", f"{self._root}/{path}", recursive=True)
 
     def _write_model(
         self, name: str, module: str, config: dict[str, Any], settings: Any, prelude: str = ""
@@ -138,15 +138,21 @@ class Repository:
         text = text_format.MessageToString(json_format.ParseDict(config, ModelConfig()))
         self._write(f"{name}/{CONFIG}", text.encode())
 
+    def _do(self, operation: str, *args: Any, **options: Any) -> Any:
+        try:
+            return getattr(self._files, operation)(*args, **options)
+        except Exception as error:  # S3's client is optional, and its errors are not OSErrors.
+            raise VlopsError(f"The model repository {self.address} failed: {error}") from None
+
     def _has(self, path: str) -> bool:
-        return self._files.exists(f"{self._root}/{path}")
+        return self._do("exists", f"{self._root}/{path}")
 
     def _read(self, path: str) -> bytes:
-        return self._files.cat_file(f"{self._root}/{path}")
+        return self._do("cat_file", f"{self._root}/{path}")
 
     def _write(self, path: str, data: bytes) -> None:
         if "://" in self.address:
-            self._files.pipe_file(f"{self._root}/{path}", data)
+            self._do("pipe_file", f"{self._root}/{path}", data)
         else:
             with atomic(Path(self._root, path)) as draft:
                 draft.write_bytes(data)

@@ -8,7 +8,7 @@ from vlops.ledger.chain import Ledger
 from vlops.ledger.takedowns import barring, refuse_if_barred
 from vlops.ledger.versions import find_version
 from vlops.release.changes import Release, change
-from vlops.release.state import State
+from vlops.release.state import State, read_state
 
 
 def rollback(
@@ -19,8 +19,15 @@ def rollback(
     The version that was live before comes back, or `to` if that is given.
     """
 
+    seen = read_state(Ledger.of(project), environment, _known(project, model))
+
     def rolled_back(state: State) -> State:
         live = _require_live(state, model, environment)
+        if to is None and live != seen.live and not state.rolled_back:
+            raise RefusedError(
+                f"{model}@{live} went live while this waited, so one step back would restore "
+                f"{model}@{seen.live}. Name the version to go back to with --to N."
+            )
         paused = replace(state, rolled_back=True, paused=True)
         if state.canary:
             paused = paused.barring(state.canary.version)
@@ -40,9 +47,7 @@ def rollback(
             refuse_if_barred(ledger, find_version(ledger, f"{model}@{target}"))
         return replace(paused.barring(live), live=target, earlier=earlier)
 
-    return change(
-        project, environment, _known(project, model), "rollback", rolled_back, urgent=True
-    )
+    return change(project, environment, model, "rollback", rolled_back, urgent=True)
 
 
 def resume(project: Project, model: str, environment: str = "local") -> Release:
@@ -50,7 +55,7 @@ def resume(project: Project, model: str, environment: str = "local") -> Release:
 
     def resumed(state: State) -> State:
         _require_live(state, model, environment)
-        return replace(state, paused=False)
+        return replace(state, paused=False, rolled_back=False)
 
     return change(project, environment, _known(project, model), "resume", resumed)
 

@@ -63,25 +63,37 @@ def serves(replica: Client, ledger: Ledger, model: str, state: State) -> bool:
 
 
 class Rollout:
-    """One model's replicas. Hold `exclusive` while using it."""
+    """One model's replicas. Hold `exclusive` while using it.
 
-    def __init__(self, deployment: Deployment, ledger: Ledger, model: str) -> None:
+    An `urgent` one leaves a replica behind when it fails, and goes on with the others.
+    """
+
+    def __init__(
+        self, deployment: Deployment, ledger: Ledger, model: str, urgent: bool = False
+    ) -> None:
         self._deployment, self._ledger, self._model = deployment, ledger, model
-        self._repository = Repository(deployment.repository)
+        self._urgent, self._repository = urgent, Repository(deployment.repository)
         self._repository.claim(model, f"{ledger.id}/{deployment.name}")
-        clients = deployment.clients()
-        up = _in_parallel(Client.is_up, clients)
-        self._replicas = [client for client, is_up in zip(clients, up, strict=True) if is_up]
-        self.down = [client.address for client in clients if client not in self._replicas]
+        # Why each replica that is left out is.
+        self.problems: list[str] = []
+        try:
+            self._replicas = deployment.clients()
+        except VlopsError as error:
+            self._replicas, self.problems = [], [str(error)]
+        self._each(_require_up, self._replicas, forgiving=True)
 
     def prepare(self, state: State) -> None:
         """Load and warm up each version that the state serves. No traffic moves."""
         self._repository.write_exporter()
-        versions = [find_version(self._ledger, f"{self._model}@{n}") for n in state.served]
+        numbers = [state.live] if self._urgent else state.served
+        versions = [find_version(self._ledger, f"{self._model}@{n}") for n in numbers]
         for version in versions:
             if not self._repository.has_worker(self._model, version.number):
                 self._write_worker(version)
-        _in_parallel(lambda replica: self._load(replica, versions), self._replicas)
+        were_up = bool(self._replicas)
+        self._each(lambda replica: self._load(replica, versions), self._replicas)
+        if were_up and not self._replicas:
+            raise VlopsError(" ".join(self.problems))
 
     def switch(self, state: State) -> None:
         """Send traffic where the state says."""
@@ -97,8 +109,8 @@ class Rollout:
         for pause in SWITCH_PAUSES:
             time.sleep(pause)
             self._repository.write_router(self._model, routing)
-            _in_parallel(lambda replica: replica.load(self._model), behind)
-            if not (behind := self._behind(behind, state)):
+            loaded = self._each(lambda replica: replica.load(self._model), behind)
+            if not (behind := self._behind(list(loaded), state)):
                 return
         raise VlopsError(
             f"{', '.join(replica.address for replica in behind)} accepted the change but does not "
@@ -107,7 +119,7 @@ class Rollout:
 
     def clean(self, state: State) -> None:
         """Unload and delete the versions that are no longer needed."""
-        names = self._repository.names().union(*_in_parallel(Client.loaded, self._replicas))
+        names = self._repository.names().union(*self._each(Client.loaded, self._replicas).values())
         for number in worker_versions(self._model, names) - state.kept:
             self._remove(worker_name(self._model, number))
 
@@ -158,15 +170,25 @@ class Rollout:
 
     def _remove(self, name: str) -> None:
         self._repository.remove(name)
-        _in_parallel(lambda replica: replica.unload(name), self._replicas)
+        self._each(lambda replica: replica.unload(name), self._replicas)
+
+    def _each(
+        self, action: Callable[[Client], Any], replicas: list[Client], forgiving: bool = False
+    ) -> dict[Client, Any]:
+        """Each replica's result, found in parallel. An error is raised once all have ended."""
+        with ThreadPoolExecutor(max(1, len(replicas))) as threads:
+            calls = {replica: threads.submit(action, replica) for replica in replicas}
+        for replica, call in list(calls.items()):
+            if isinstance(call.exception(), VlopsError) and (forgiving or self._urgent):
+                self.problems.append(str(calls.pop(replica).exception()))
+                self._replicas = [other for other in self._replicas if other is not replica]
+        return {replica: call.result() for replica, call in calls.items()}
 
 
 def _routing(state: State) -> dict[str, Any]:
     return {"live": state.live, "canary": state.canary and asdict(state.canary)}
 
 
-def _in_parallel(action: Callable[[Client], Any], replicas: list[Client]) -> list[Any]:
-    """Each replica's result. An error is raised only once every call has ended."""
-    with ThreadPoolExecutor(max(1, len(replicas))) as threads:
-        calls = [threads.submit(action, replica) for replica in replicas]
-    return [call.result() for call in calls]
+def _require_up(replica: Client) -> None:
+    if not replica.is_up():
+        raise VlopsError(f"{replica.address} cannot be reached.")

@@ -94,8 +94,9 @@ class Judge:
         return [*checks, *self._watch_other_slices()]
 
     def _apply(self, rule: Rule) -> Iterator[Check]:
-        if rule.task not in (None, *TASKS):
-            raise UsageError(f"{FILE}: {unknown('task', str(rule.task), TASKS)}")
+        # A rule for every model may be about a task that this one lacks.
+        if rule.task not in (None, *(known := self.tasks if rule.model else TASKS)):
+            raise UsageError(f"{FILE}: {unknown('task', str(rule.task), known)}")
         if rule.rule == "latency":
             tasks = (task for task in self.latencies if rule.task in (None, task))
             yield from (self._latency(task, rule.value) for task in tasks)
@@ -160,8 +161,10 @@ class Judge:
             confidence = 1 - (1 - self.gate.confidence) / len(slices)
             for check in self._compare(rule, key, tag, confidence):
                 if check.against == self.live:
-                    outcome: Outcome = "fail" if check.outcome == "fail" else "pass"
-                    yield replace(check, rule="no_clear_loss", outcome=outcome, more_examples=None)
+                    # A clear loss on too few images to fail by stays inconclusive.
+                    if check.high is not None and check.high >= -rule.value:
+                        check = replace(check, outcome="pass", more_examples=None)
+                    yield replace(check, rule="no_clear_loss")
 
     def _settle(
         self, check: Check, values: NDArray, other: NDArray | None, images: NDArray, level: float

@@ -53,8 +53,9 @@ class TritonPythonModel:
         self.canary = self.routing["canary"]
         self.tasks: dict[str, list[str]] = self.routing["tasks"]
         self.threads = ThreadPoolExecutor(THREADS)
-        # A canary that hangs can tie up only these.
+        # A canary that hangs can tie up only half of the threads. Beyond that it is passed over.
         self.canary_threads = ThreadPoolExecutor(THREADS // 2)
+        self.canary_places = threading.Semaphore(THREADS // 2)
         self.places = threading.Semaphore(MAX_WAITING)
         # Prometheus sees no increase in a counter's first value, so each one starts at zero.
         for version, tasks in self.tasks.items():
@@ -130,11 +131,11 @@ class TritonPythonModel:
         candidate = None if named else self._draw_canary()
         if candidate:
             call = self.canary_threads.submit(self._call, candidate, parts)
+            call.add_done_callback(lambda _: self.canary_places.release())
             with suppress(RequestError, TimeoutError):
                 result = call.result(self.canary["timeout"])
                 self._count(candidate, task, metrics.OK, arrived)
                 return candidate, result
-            call.cancel()
         version = named or self.live
         try:
             result = self._call(version, parts)
@@ -151,7 +152,8 @@ class TritonPythonModel:
         # A canary stops taking traffic by itself if whoever was judging it has gone.
         running = self.canary and time.time() < self.canary["until"]
         drawn = running and random.random() < self.canary["share"]
-        return str(self.canary["version"]) if drawn else None
+        has_place = drawn and self.canary_places.acquire(blocking=False)
+        return str(self.canary["version"]) if has_place else None
 
     def _call(self, version: str, parts: Any) -> bytes:
         response = pb.InferenceRequest(

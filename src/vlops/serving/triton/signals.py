@@ -57,6 +57,13 @@ def measure(
 
 def make_bins(values: Sequence[float]) -> Bins:
     """Bins that hold about as many of the values each."""
-    edges = np.unique(np.quantile(values, np.arange(1, BINS) / BINS)).tolist()
+    # A common answer or length gets a bin to itself, or a change from it could go unseen.
+    common = [
+        v
+        for v, n in Counter(values).most_common(2)
+        if isinstance(v, int) and n > len(values) / BINS
+    ]
+    quantiles = np.quantile(values, np.arange(1, BINS) / BINS)
+    edges = np.unique([*quantiles, *common, *(value - 0.5 for value in common)]).tolist()
     counts = Counter(bisect_left(edges, value) for value in values)
     return Bins(edges=edges, shares=[counts[n] / len(values) for n in range(len(edges) + 1)])

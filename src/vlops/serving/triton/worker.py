@@ -45,9 +45,7 @@ class TritonPythonModel:
                     metrics.OBSERVED.labels(*self.labels, task, signal, number)
 
     def execute(self, batch: list[Any]) -> list[Any]:
-        requests = [
-            Request(*unpack(pb.get_input_tensor_by_name(one, PARTS).as_numpy())) for one in batch
-        ]
+        requests = [_read(one) for one in batch]
         real = [request for request in requests if request.task != PROBE]
         if real:
             metrics.BATCH_SIZE.labels(*self.labels).observe(len(real))
@@ -89,6 +87,13 @@ class TritonPythonModel:
                 number = bisect_left(bins["edges"], value)
                 metrics.OBSERVED.labels(*self.labels, task, signal, number).inc()
         self.next_sample = time.monotonic() + (time.thread_time() - started) / SAMPLING_BUDGET
+
+
+def _read(request: Any) -> Request:
+    try:
+        return Request(*unpack(pb.get_input_tensor_by_name(request, PARTS).as_numpy()))
+    except (ValueError, TypeError):  # Not from a router. An empty request is refused by itself.
+        return Request()
 
 
 def _result(result: dict[str, Any]) -> Any:
