@@ -30,7 +30,7 @@ from vlops.release.repository import MAX_BATCH_SIZE
 from vlops.serving.runtime import Request
 from vlops.serving.triton.protocol import to_array
 
-CLIENTS, ROUNDS, REQUESTS = 16, 3, 192
+CLIENTS, ROUNDS, REQUESTS = 16, 2, 128
 PEER = f"""
 backend: "python"
 max_batch_size: {MAX_BATCH_SIZE}

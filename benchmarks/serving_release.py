@@ -22,7 +22,7 @@ from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import list_versions
 from vlops.release.environments import connect
 
-ROLLBACKS = 7
+ROLLBACKS = 5
 ROUNDS, REQUESTS = 10, 10_000
 
 

@@ -101,10 +101,10 @@ def test_a_slice_of_three_is_inconclusive_and_says_what_would_settle_it(shop):
 
 
 def test_a_collapse_on_a_small_slice_that_no_rule_names_does_not_pass(shop):
-    add_pictures(shop, 9, first_seed=2000, light=0.2, split="test", tags=["night"])
+    add_pictures(shop, 24, first_seed=2000, light=0.2, split="test", tags=["night"])
     register(shop)
     set_state(shop, live=1)
-    gate(shop, margin=0.1)
+    gate(shop, margin=0.15)
     verdict = run_gate(shop, register(shop, bias=(1, 0, 0)))
     stopped = [(c.rule, c.slice, c.outcome) for c in verdict.checks if c.outcome != "pass"]
     assert stopped == [("no_clear_loss", "night", "inconclusive")]

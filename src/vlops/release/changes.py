@@ -78,7 +78,8 @@ def change(
         rollout.clean(after)
     if rollout.problems:
         raise VlopsError(
-            f"The change is recorded and made, except on some replicas. {' '.join(rollout.problems)} "
+            "The change is recorded and made, except on some replicas. "
+            f"{' '.join(rollout.problems)} "
             "Restart those, or run the command again when they are back."
         )
     return Release(model, environment, before, after)
