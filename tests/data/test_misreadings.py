@@ -113,10 +113,10 @@ def test_no_option_is_ignored(table, tmp_path):
 
 
 def test_all_of_a_folder_is_accounted_for(tmp_path):
-    put_photos(tmp_path, "train/a.png", "train/c.png", "test/cat/b.png")
+    put_photos(tmp_path, "train/a.png", "train/c.png", "test/cat/c.png")
     write(tmp_path / "train/metadata.csv", "file_name,text\na.png,A cat.\nc.png,")
     write(tmp_path / "more.tar", "")
-    assert list(rejections(tmp_path)) == ["line 3", "test/cat/b.png", "more.tar"]
+    assert list(rejections(tmp_path)) == ["line 3", "test/cat/c.png", "more.tar"]
 
 
 def export(folder, *annotations, key="image"):

@@ -154,6 +154,7 @@ def test_every_fault_is_found_in_one_pass(folder, tmp_path):
         ({"image": "a.jpg", "caption": {"en": "x"}}, "should be text"),
         ({"image": "a.jpg", "question": "Why?", "answer": float("nan")}, "no answer"),
         ({"image": "a.jpg", "text": "It rains.", "label": ""}, "no label"),
+        ({"image": "a.jpg", "question": "", "choices": "x|y", "answer": "x"}, "no question"),
         ({"image": "a.jpg", "caption": "x", "split": "later"}, "'later'"),
         ({"image": "a.jpg", "question": "?", "choices": ["x", "y"]}, "right_choice=0"),
         ({"image": "a.jpg", "question": "?", "choices": "x|y", "right_choice": 2}, "from 0 to 1"),

@@ -78,7 +78,7 @@ def check(
         review.delivery.write_account(account)
     if records:
         for item in (item for item in review.delivery.items if item.record):
-            print(json.dumps(item.as_row(), ensure_ascii=False, default=str))
+            typer.echo(json.dumps(item.as_row(), ensure_ascii=False, default=str).encode())
     else:
         show(as_json, data_output.result(review), *data_output.describe(review))
     failed = [c for c in review.checks if not c["passed"] and c["severity"] == "critical"]

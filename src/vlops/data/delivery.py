@@ -18,7 +18,7 @@ from vlops.core.records import Record
 from vlops.data.facts import Facts, measure
 from vlops.data.fields import Fields, ProbablyFromOne, to_record
 from vlops.data.fingerprints import erased_copies
-from vlops.data.paths import ImageFolder, PhotoId, confused_names, photo_key
+from vlops.data.paths import ImageFolder, PhotoId, confused_names
 from vlops.data.readers import MISSHAPEN, describe, find_sources, read_rows
 from vlops.data.readers.folders import passed_over
 from vlops.data.readers.source import Embedded, ReadOptions, Source
@@ -131,25 +131,21 @@ def read_delivery(
         if not any(item.record and item.record.right_choice == 0 for item in items):
             _reject_alike(items, ProbablyFromOne, "choices")
         delivery.items += items
-    _reject_unread(paths, delivery)
+    for path in filter(Path.is_dir, paths):
+        _reject_unread(path, delivery)
     if not delivery.items:
         raise RefusedError(f"There are no records in {', '.join(map(str, paths))}.")
     return delivery
 
 
-def _reject_unread(paths: Sequence[Path], delivery: Delivery) -> None:
+def _reject_unread(folder: Path, delivery: Delivery) -> None:
     """Account for what lies in a folder beside the files that were read in its place."""
-    rejected = {photo_key(name) for item in delivery.with_status("rejected") for name in item.names}
-    for folder in paths:
-        for file, reason in passed_over(folder):
-            if (
-                str(file.resolve()) not in delivery.image_files
-                and photo_key(file.name) not in rejected
-            ):
-                place = printable(file.relative_to(folder))
-                delivery.items.append(
-                    Item(printable(folder), place, status="rejected", reason=reason)
-                )
+    rejected = delivery.with_status("rejected")
+    named = {os.path.realpath(Path(i.file).parent / n) for i in rejected for n in i.names}
+    for file, reason in passed_over(folder):
+        if (path := os.path.realpath(file)) not in delivery.image_files and path not in named:
+            delivery.items.append(Item(printable(folder), printable(file.relative_to(folder))))
+            delivery.items[-1].reject(reason)
 
 
 def _reject_alike(items: list[Item], fault: type[Exception], field: str) -> None:

@@ -71,6 +71,8 @@ def _problem(record: Record, fields: Fields) -> str | None:
         return "the question has no answer"
     if record.answers and not record.question:
         return "the answer has no question"
+    if record.choices and not record.wording and "question" in fields:
+        return "the choices have no question"
     if record.translation and not record.wording:
         return "the translation has no text"
     if not (record.wording or record.label or record.choices or has_regions):
