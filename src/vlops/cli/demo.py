@@ -70,7 +70,7 @@ def demo(
         "Triton has stopped. Try next",
         f"  cd {shlex.quote(str(folder))}",
         f"  vlops predict {MODEL} --task vqa --image unseen.png --text 'How many shapes?'",
-        f"  vlops run --set finetune.steps=1000 && vlops gate {MODEL} && vlops promote {MODEL}",
+        f"  vlops run --set finetune.steps=1000 && vlops gate {MODEL}",
         "  vlops serve",
         "  head scenes/labels.jsonl    # the kind of file to bring to `vlops data add`",
     )
