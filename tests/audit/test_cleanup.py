@@ -1,16 +1,19 @@
 import os
+import shutil
+import time
 
 import pytest
 from audit.crashes import crashed_copies
-from audit.histories import contents, register, store_features
+from audit.histories import contents, facts, register, store_features
 from support import vlops
 
 from vlops import api
 from vlops.core.files import write_json
 from vlops.data import tracking
 from vlops.ledger.chain import Ledger
-from vlops.ledger.versions import list_versions
+from vlops.ledger.versions import find_version, list_versions
 from vlops.orchestration import leases
+from vlops.orchestration.registration import register_version
 
 
 @pytest.fixture
@@ -72,6 +75,34 @@ def test_what_a_job_may_use_is_kept_until_it_ends_or_lapses(littered, monkeypatc
     assert littered.store.find("bundles/about-to-be-registered")
     monkeypatch.setattr(leases, "LIFE", -leases.LIFE)
     assert len({key.split("/")[0] for key in collect(littered).keys}) == 5
+
+
+def test_a_lease_is_renewed_for_as_long_as_a_stage_runs(shop, monkeypatch):
+    def lapse():
+        with shop.store.writing("jobs/shop-0.json") as draft:
+            write_json(draft, {"model": "shop", "parent": "shop@1", "started": "2020-01-01T00:00Z"})
+
+    lapse()
+    assert not leases.unfinished_jobs(shop)
+    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.05)
+    with leases.renewing_lease(shop, "shop"):
+        lapse()
+        deadline = time.monotonic() + 30
+        while "renewed" not in shop.store.fetch("jobs/shop-0.json").read_text():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+    assert [job["parent"] for job in leases.unfinished_jobs(shop)] == ["shop@1"]
+
+
+def test_freed_weights_that_are_trained_again_are_kept_and_verified(littered, tmp_path):
+    version = find_version(Ledger.of(littered), "shop@3")
+    keys = (version.bundle_key, version.checkpoint_key)
+    folders = [shutil.copytree(littered.store.fetch(key), tmp_path / key) for key in keys]
+    collect(littered)
+    register_version(littered, "shop", *folders, **facts(littered, ["clean@1"]))
+    assert api.collect_garbage(littered).kept["shop@3"] == "it was trained again recently"
+    littered.store.remove(version.bundle_key)
+    assert ["shop@3 names it" in p.fault for p in api.verify(littered).problems] == [True]
 
 
 def test_another_ledger_cannot_free_a_remote(littered):

@@ -54,6 +54,11 @@ def test_a_photo_is_traced_as_by_reading_every_record(project, tmp_path, history
         def has(ref, stages, split, places=places):
             return any((d, split) in places for stage in stages for d in versions[ref][stage])
 
+        def validated(ref, has=has):
+            return ref and (
+                has(ref, ("pretrain", "finetune"), "val") or validated(versions[ref]["parent"])
+            )
+
         expected = {}
         for ref in versions:
             teacher = ref
@@ -61,9 +66,7 @@ def test_a_photo_is_traced_as_by_reading_every_record(project, tmp_path, history
                 teacher = versions[teacher]["parent"]
             if teacher:
                 expected[ref] = "training", None if teacher == ref else teacher
-            elif has(ref, ("pretrain", "finetune"), "val") or has(
-                ref, ("evaluate", "gate"), "test"
-            ):
+            elif validated(ref) or has(ref, ("evaluate", "gate"), "test"):
                 expected[ref] = "evaluation", None
 
         (tmp_path / "photo").write_bytes(original(seed))
@@ -86,6 +89,14 @@ def test_the_command_names_copies_versions_and_what_it_cannot_know(shop, photo):
         assert words in text
     by_digest = vlops_json("-C", shop.root, "audit", "image", digest(original(0)))
     assert [use["version"] for use in by_digest["versions"]] == ["shop@1", "shop@2"]
+
+
+def test_a_photo_that_validated_a_parent_is_traced_to_its_child(shop):
+    uses = api.trace_image(shop, digest(original(2))).versions
+    assert {use.version: use.purpose for use in uses} == {
+        "shop@1": "evaluation",
+        "shop@2": "evaluation",
+    }
 
 
 def test_a_new_clone_gives_the_same_answer(shop, photo):

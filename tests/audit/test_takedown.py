@@ -87,6 +87,8 @@ def test_the_photo_goes_and_the_rest_stays(shop, photo):
     assert api.verify(shop).problems == []
     assert [copy.name for copy in api.trace_image(shop, photo).copies] == [None, None]
     assert api.trace_image(shop, photo).versions == done.trace.versions
+    for digest in COPIES:
+        assert api.trace_image(shop, digest).datasets == done.trace.datasets
 
     entries = Ledger.of(shop).entries()
     assert api.take_down(shop, photo, apply=True).receipt == done.receipt
@@ -143,6 +145,51 @@ def test_another_branch_loses_no_images_and_is_named(shop, photo):
         file.unlink()
     assert "more@1" in api.take_down(shop, photo, apply=True).out_of_reach[0]
     assert (shop.state / "remote/files/md5" / address[:2] / address[2:]).exists()
+
+
+def test_a_stale_clone_cannot_erase_the_shards_of_a_newer_one(shop, photo, tmp_path):
+    stale = shutil.copytree(shop.root / "datasets", tmp_path / "stale")
+    api.take_down(shop, photo, apply=True)
+    shutil.rmtree(shop.root / "datasets")
+    shutil.copytree(stale, shop.root / "datasets")
+    photo.write_bytes(original(1))
+    before = contents(shop)
+    with pytest.raises(api.RefusedError, match="git pull"):
+        api.take_down(shop, photo, apply=True)
+    assert contents(shop) == before
+
+
+def test_what_learnt_from_another_branch_is_barred_until_that_is_searched(shop, photo, tmp_path):
+    guilty, innocent = register(shop, ["more@1"]), "shop@3"
+    [shard] = [f for f in shop.root.glob("datasets/_images/*.tar") if smaller(0) in f.read_bytes()]
+    branch = [shop.root / "datasets/more", shop.root / "datasets/clean"]
+    branch += shard.parent.glob(f"{shard.stem}.*")
+    for path in branch:
+        path.rename(tmp_path / path.name)
+    api.take_down(shop, photo, apply=True)
+    for path in branch:
+        (tmp_path / path.name).rename(path)
+    for ref in (guilty, innocent):
+        with pytest.raises(api.RefusedError, match="Merge clean@1, more@1"):
+            api.promote(shop, ref, waiver="please")
+    assert [problem.what for problem in api.verify(shop).problems] == ["clean@1", "more@1"]
+
+    assert guilty in api.take_down(shop, COPIES[0], apply=True).barred
+    assert api.lineage(shop, guilty)["barred_by"]
+    assert not api.lineage(shop, innocent)["barred_by"]
+    assert not files_showing(shop, original(0))
+    assert api.verify(shop).problems == []
+
+
+@pytest.mark.parametrize("name", ["images.json", "rows.npy"])
+def test_damaged_features_and_scores_do_not_stop_it(shop, photo, name):
+    for file in shop.state.glob(f"**/features/*/*/{name}"):
+        file.write_text("damaged")
+    with shop.store.writing("scores/damaged.parquet") as draft:
+        draft.write_text("damaged")
+    api.take_down(shop, photo, apply=True)
+    assert not files_showing(shop, original(0))
+    assert not shop.store.names("features/pixels") + shop.store.names("scores")
 
 
 def test_a_takedown_that_is_killed_loses_nothing_else_and_is_finished(shop, photo, tmp_path):

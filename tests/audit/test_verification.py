@@ -10,6 +10,8 @@ from vlops import api
 from vlops.audit import objects
 from vlops.audit.objects import check_objects, check_store
 from vlops.audit.places import find_places
+from vlops.core.files import file_digest
+from vlops.data import tracking
 from vlops.data.sharing import NEWEST
 from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import find_version
@@ -134,6 +136,24 @@ def test_weights_that_are_forged_with_their_marks_or_removed_whole_are_found(sho
     assert "not what shop@3 names" in faults(shop)
     shop.store.remove(key)
     assert "missing, and shop@3 names it" in faults(shop)
+
+
+def test_a_photo_that_is_forged_with_its_pointer_is_found(shop):
+    [shard] = [f for f in shop.root.glob("datasets/_images/*.tar") if original(0) in f.read_bytes()]
+    with replaced(shard, shard.read_bytes().replace(original(0), original(0)[::-1])):
+        tracking.track(shop, [shard])
+        assert "names an archive in which" in faults(shop)
+        shard.unlink()
+
+
+def test_a_gate_report_that_is_forged_with_its_mark_is_found(shop):
+    with shop.store.writing(key := "gates/report.html") as draft:
+        draft.write_text("fail")
+    report = shop.store.fetch(key)
+    Ledger.of(shop).append("gate", "shop", {"report": key, "report_digest": file_digest(report)})
+    report.write_text("pass")
+    shop.store.upload(key)
+    assert "report.html: It is not what entry" in faults(shop)
 
 
 def test_a_trained_project_passes_and_its_run_cache_is_checked(trained):

@@ -21,7 +21,7 @@ from vlops.core.recipes import read_models, resolve_recipe
 from vlops.core.settings import parse_yaml, split_ref
 from vlops.core.store import UPLOADED
 from vlops.ledger.chain import Ledger
-from vlops.ledger.versions import Version, list_versions
+from vlops.ledger.versions import Version, freed_keys, list_versions
 from vlops.orchestration.leases import unfinished_jobs
 from vlops.orchestration.registration import claim_remote
 from vlops.orchestration.stages import PROVENANCE
@@ -73,18 +73,19 @@ def collect_garbage(project: Project, apply: bool = False, days: float = 7) -> C
     return plan
 
 
-def freed_keys(ledger: Ledger) -> set[str]:
-    return {key for entry in ledger.entries("gc") for key in entry.body["keys"]}
-
-
 def _kept(
     project: Project, ledger: Ledger, versions: list[Version], jobs: list[Any], days: float
 ) -> dict[str, str]:
     """Each version that is needed, and why. A later reason replaces an earlier one."""
     since = stamp(datetime.now(UTC) - timedelta(days=days))
     kept = {version.ref: "it is recent" for version in versions if version.time > since}
-    for gate in (entry for entry in ledger.entries("gate") if entry.time > since):
-        kept[f"{gate.subject}@{gate.body['version']}"] = "it was gated recently"
+    for kind, why in (
+        ("restored", "it was trained again recently"),
+        ("gate", "it was gated recently"),
+    ):
+        kept |= {
+            f"{e.subject}@{e.body['version']}": why for e in ledger.entries(kind) if e.time > since
+        }
     newest = {version.model: version.ref for version in versions}
     kept |= dict.fromkeys(newest.values(), "it is the newest")
     for model, settings in read_models(project).items():

@@ -141,6 +141,8 @@ def _summary(entry: Entry) -> str:
             return f"{images} taken down" + (f": {body['reason']}" if body["reason"] else "")
         case "receipt":
             return f"erasure finished; the receipt is {body['key']}"
+        case "restored":
+            return f"{ref} trained again, and its freed weights stored"
         case "gc":
             return f"freed {', '.join(body['versions']) or 'features and leftovers'}"
         case _:

@@ -13,13 +13,14 @@ from vlops.core.errors import RefusedError
 from vlops.core.images import check_file_size
 from vlops.core.project import Project
 from vlops.core.records import Split
+from vlops.data import tracking
 from vlops.data.datasets import Dataset
 from vlops.data.facts import Facts, measure
 from vlops.data.fingerprints import erased_copies, fingerprint
 from vlops.data.holdings import splits_holding
-from vlops.data.shards import ImageStore
+from vlops.data.shards import ImageStore, read_facts, shard_indexes
 from vlops.ledger.chain import Ledger
-from vlops.ledger.takedowns import tombstones
+from vlops.ledger.takedowns import tombstones, unsearched
 from vlops.ledger.versions import Version
 
 
@@ -59,18 +60,27 @@ def trace_image(project: Project, file: Path | str) -> Trace:
 
 def find_photo(project: Project, file: Path | str) -> tuple[list[Copy], dict[str, Any]]:
     """The photo's copies, and by digest the fingerprints of those and of the file itself."""
-    store, erased = ImageStore(project), tombstones(Ledger.of(project))
-    if str(file) in erased:
-        return [Copy(str(file), True, None)], {str(file): erased[str(file)]}
-    sought = _measure(store, file)
-    stored = {facts.sha256: facts for facts in store.alike(sought)}
-    marks = {image: erased[image] for image in erased_copies(erased, sought)}
+    store, ledger = ImageStore(project), Ledger.of(project)
+    if (digest := str(file)) in (erased := tombstones(ledger)):
+        own, gone, alike = erased[digest], [digest], []
+    else:
+        sought = _measure(store, file)
+        digest, own = sought.sha256, fingerprint(sought)
+        gone, alike = erased_copies(erased, sought), list(store.alike(sought))
+    marks: dict[str, Any] = {}
+    unseen: set[str] = set()
+    for entry in ledger.entries("takedown"):
+        if entry.body["images"].keys() & gone:
+            marks |= entry.body["images"]
+            unseen |= unsearched(ledger, entry)
+    alike += _merged_copies(project, ledger, marks, unseen) if unseen else []
+    stored = {facts.sha256: facts for facts in alike}
     marks |= {image: fingerprint(facts) for image, facts in stored.items()}
     copies = [
-        Copy(image, image == sought.sha256, stored[image].name if image in stored else None)
+        Copy(image, image == digest, stored[image].name if image in stored else None)
         for image in sorted(marks)
     ]
-    return copies, marks | {sought.sha256: fingerprint(sought)}
+    return copies, marks | {digest: own}
 
 
 def trace_copies(project: Project, copies: list[Copy]) -> Trace:
@@ -95,6 +105,20 @@ def recorded_datasets(project: Project, ledger: Ledger) -> tuple[list[Dataset], 
         dataset = Dataset.described(project, entry.subject, **entry.body)
         (here if dataset.manifest.exists() else elsewhere).append(dataset)
     return here, elsewhere
+
+
+def _merged_copies(
+    project: Project, ledger: Ledger, marks: dict[str, Any], refs: set[str]
+) -> list[Facts]:
+    """Copies of erased images in datasets that their takedown could not search.
+
+    The rest are left alone, or each repeat would spread to the look-alikes of look-alikes.
+    """
+    here, _ = recorded_datasets(project, ledger)
+    images = {image for dataset in here if dataset.ref in refs for image in dataset.images()}
+    tracking.fetch(project, indexes := shard_indexes(project) if images else [])
+    rows = (facts for index in indexes for facts in read_facts(index) if facts.sha256 in images)
+    return [facts for facts in rows if erased_copies(marks, facts)]
 
 
 def _measure(store: ImageStore, file: Path | str) -> Facts:
@@ -130,6 +154,7 @@ def _uses(
 
     # A parent is registered before its children.
     trained: dict[str | None, Use] = {}
+    validated: dict[str | None, set[str]] = defaultdict(set)
     for version in versions:
         ref, test = version.ref, version.provenance["evaluate"]["plan"]["split"]
         if datasets := holding(version.trained_on, "train"):
@@ -137,7 +162,8 @@ def _uses(
         elif parent := trained.get(version.parent):
             source = parent.through or parent.version
             trained[ref] = Use(ref, "training", parent.datasets, source, served[ref])
-        scored = holding(version.trained_on, "val") | holding(version.datasets["evaluate"], test)
+        validated[ref] = holding(version.trained_on, "val") | validated[version.parent]
+        scored = validated[ref] | holding(version.datasets["evaluate"], test)
         if ref in trained:
             yield trained[ref]
         elif datasets := scored | holding(gated_on[ref], "test"):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from dvc.stage.cache import _get_cache_hash
 
-from vlops.audit.cleanup import freed_keys
 from vlops.audit.places import Place, current_outputs, with_contents
 from vlops.core.errors import UsageError
 from vlops.core.files import digest_of
@@ -17,7 +16,7 @@ from vlops.core.settings import parse_yaml
 from vlops.core.store import UPLOADED
 from vlops.data.sharing import NEWEST
 from vlops.ledger.chain import Ledger
-from vlops.ledger.versions import list_versions
+from vlops.ledger.versions import freed_keys, list_versions
 from vlops.orchestration.registration import OWNER
 from vlops.serving.bundle import MANIFEST
 
@@ -118,7 +117,8 @@ def _check_recorded(
         needs[version.bundle_key] = version.ref, version.bundle
         needs[version.checkpoint_key] = version.ref, version.checkpoint
     for entry in ledger.entries("gate"):
-        needs[f"gates/{Path(entry.body['report']).name}"] = f"entry {entry.number}", None
+        key = f"gates/{Path(entry.body['report']).name}"
+        needs[key] = f"entry {entry.number}", entry.body.get("report_digest")
     for entry in ledger.entries("receipt"):
         needs[entry.body["key"]] = f"entry {entry.number}", entry.body["digest"]
     for key, (owner, digest) in needs.items():

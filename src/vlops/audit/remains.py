@@ -74,11 +74,14 @@ def features_with(places: Sequence[Place], images: Set[str]) -> list[str]:
 def scores_with(project: Project, images: Set[str]) -> list[str]:
     """The keys of the stored scores that have an example on any of the images."""
     keys = (f"scores/{name}" for name in project.store.names("scores"))
-    return [
-        key
-        for key in keys
-        if not images.isdisjoint(pq.read_table(project.store.fetch(key))["image"].to_pylist())
-    ]
+    return [key for key in keys if _may_score(project.store.fetch(key), images)]
+
+
+def _may_score(scores: Path, images: Set[str]) -> bool:
+    try:
+        return not images.isdisjoint(pq.read_table(scores)["image"].to_pylist())
+    except (OSError, pa.ArrowInvalid):
+        return True
 
 
 def _indexed(index: object) -> list[str]:

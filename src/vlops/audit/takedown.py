@@ -5,6 +5,7 @@ what it finds stored, and writes the new before it erases the old. So a takedown
 anywhere, and any later one finishes it.
 """
 
+import json
 from collections.abc import Set
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -16,13 +17,15 @@ from vlops.audit import remains
 from vlops.audit.images import Trace, find_photo, recorded_datasets, trace_copies
 from vlops.audit.places import Place, drafts, find_places
 from vlops.audit.reproduction import reproductions
+from vlops.core.errors import RefusedError
 from vlops.core.files import digest_of, file_digest, read_json, require_space, write_json
 from vlops.core.project import Project
+from vlops.core.settings import parse_yaml
 from vlops.data import shards, tracking
 from vlops.data.datasets import Dataset
 from vlops.data.holdings import splits_holding
 from vlops.data.importing import import_folder, save_version
-from vlops.data.sharing import share_data
+from vlops.data.sharing import NEWEST, share_data
 from vlops.ledger.chain import Ledger
 from vlops.ledger.takedowns import tombstones
 from vlops.orchestration.leases import unfinished_jobs
@@ -35,6 +38,7 @@ OUT_OF_REACH = (
     "other clones: run `git pull` and this command in each",
     "backups, a bucket's earlier object versions, and other remotes",
     "its labels, which earlier dataset versions keep but no longer show",
+    "its digest and the models' answers on it, in the evaluate stage's scores.parquet",
 )
 
 
@@ -61,6 +65,8 @@ class _Work:
     features: list[str]
     keys: list[str]
     left: list[str]
+    # The ledger's datasets that this checkout lacks.
+    unsearched: list[str]
 
     @property
     def erased(self) -> list[str]:
@@ -76,11 +82,11 @@ def take_down(
     with ledger.exclusive("clean-up"), import_folder(project) as scratch:
         copies, marks = find_photo(project, file)
         trace = trace_copies(project, copies)
-        if apply and not _is_recorded(ledger, marks, trace):
-            body = {"images": marks, "datasets": trace.datasets, "reason": reason}
-            ledger.append("takedown", "", body)
         images = {*marks, *tombstones(ledger)}
         work = _find_work(project, ledger, images)
+        body = {"images": marks, "datasets": trace.datasets, "unsearched": work.unsearched}
+        if apply and not _is_recorded(ledger, body):
+            ledger.append("takedown", "", body | {"reason": reason})
         barred = [use.version for use in trace.versions if use.purpose == "training"]
         refs = [dataset.ref for dataset in work.datasets]
         plan = Takedown(trace, barred, refs, work.erased, [*work.left, *OUT_OF_REACH])
@@ -99,10 +105,12 @@ def is_unfinished(ledger: Ledger) -> bool:
     return takedown > receipt
 
 
-def _is_recorded(ledger: Ledger, marks: dict[str, Any], trace: Trace) -> bool:
+def _is_recorded(ledger: Ledger, new: dict[str, Any]) -> bool:
     return any(
-        marks.keys() <= body["images"].keys() and trace.datasets.keys() <= body["datasets"].keys()
-        for body in (entry.body for entry in ledger.entries("takedown"))
+        new["images"].keys() <= old["images"].keys()
+        and new["datasets"].keys() <= old["datasets"].keys()
+        and set(old.get("unsearched", ())) <= set(new["unsearched"])
+        for old in (entry.body for entry in ledger.entries("takedown"))
     )
 
 
@@ -115,14 +123,25 @@ def _find_work(project: Project, ledger: Ledger, images: Set[str]) -> _Work:
         f"{job['model']}'s unfinished job, which may store features again: repeat this after it"
         for job in unfinished_jobs(project)
     ]
-    left += [f"{d.ref}, which this checkout lacks: merge it with git and repeat" for d in elsewhere]
+    left += [
+        f"{dataset.ref}, which this checkout lacks: merge it with git and repeat. "
+        "Versions that were trained on it are barred until then"
+        for dataset in elsewhere
+    ]
 
     files: list[tuple[Place, str]] = []
     known = {*shards.ImageStore(project).facts["sha256"].to_pylist(), *images}
+    unpulled, erased = _unpulled_files(project, remote), tombstones(ledger)
     for file in remains.shard_files_with(project, places, images):
         # It may be the only home of the other images of a dataset that is on another branch.
         if elsewhere and not file.images <= known:
             left.append(f"{file.path}, which has images that this checkout lacks")
+        elif file.path in unpulled and file.images.isdisjoint(erased):
+            raise RefusedError(
+                "Nothing was erased: another clone has stored the photo in "
+                f"{unpulled[file.path]}, which this checkout lacks. Commit and push datasets/ "
+                "there, run `git pull` here, and repeat."
+            )
         else:
             files.append((file.place, file.path))
     unfinished = drafts(project.root / "datasets", local.dvc, project.state / "imports")
@@ -139,7 +158,19 @@ def _find_work(project: Project, ledger: Ledger, images: Set[str]) -> _Work:
         features=remains.features_with(places, images),
         keys=[*sorted(reports), *remains.scores_with(project, images)],
         left=left,
+        unsearched=[dataset.ref for dataset in elsewhere],
     )
+
+
+def _unpulled_files(project: Project, remote: Place) -> dict[str, str]:
+    """By their objects' addresses, the files of the newest shared data that this checkout lacks."""
+    shared = f"{remote.store}/{NEWEST}"
+    files = json.loads(remote.fs.cat_file(shared))["files"] if remote.fs.exists(shared) else {}
+    return {
+        remote.object_path(parse_yaml(text, name)["outs"][0]["md5"]): name.removesuffix(".dvc")
+        for name, text in files.items()
+        if name.endswith(".dvc") and not (project.root / name).exists()
+    }
 
 
 def _erase(project: Project, work: _Work, images: Set[str], scratch: Path) -> list[str]:
@@ -159,23 +190,29 @@ def _erase(project: Project, work: _Work, images: Set[str], scratch: Path) -> li
     for pointer in shards.shard_folder(project).glob("*.tar.dvc"):
         if not tracking.pointer(pointer.with_suffix("").with_suffix(".parquet")).exists():
             pointer.unlink()
-    share_data(project)
+    # Scheduled runs must not be handed older data than they have.
+    if not work.unsearched:
+        share_data(project)
+    for place, path in work.files:
+        place.remove(path)
     rewritten = {_keep_other_rows(project, key, images) for key in work.features}
     for key in (*work.features, *work.keys):
         if key not in rewritten:
             project.store.remove(key)
-    for place, path in work.files:
-        place.remove(path)
     return published
 
 
 def _keep_other_rows(project: Project, key: str, images: Set[str]) -> str | None:
     """Store a feature shard again without the images, and return its key if anything is left."""
-    shard = project.store.find(key)
-    owners = read_json(shard / "images.json") if shard else []
-    if not shard or not (rest := [image for image in owners if image not in images]):
+    if not (shard := project.store.find(key)):
         return None
-    rows = np.load(shard / "rows.npy", mmap_mode="r")
+    try:
+        owners, rows = read_json(shard / "images.json"), np.load(shard / "rows.npy", mmap_mode="r")
+    except (OSError, ValueError, EOFError):  # Its rows will be computed again.
+        return None
+    rest = [image for image in owners if image not in images]
+    if not rest or len(rows) != len(owners):
+        return None
     with project.store.writing(key := f"{key.rpartition('/')[0]}/{digest_of(rest)}") as draft:
         draft.mkdir()
         np.save(draft / "rows.npy", rows[[image not in images for image in owners]])

@@ -1,8 +1,11 @@
 """Checking the ledger, the data and the replicas. Nothing is repaired."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+import pyarrow.parquet as pq
 
 from vlops.audit import remains
 from vlops.audit.images import recorded_datasets
@@ -15,7 +18,7 @@ from vlops.core.project import Project
 from vlops.data import holdings, shards, storage, tracking
 from vlops.data.datasets import Dataset, dataset_folder, dataset_names, version_numbers
 from vlops.ledger.chain import Entry, Ledger
-from vlops.ledger.takedowns import tombstones
+from vlops.ledger.takedowns import tombstones, unsearched
 from vlops.ledger.versions import find_version
 from vlops.orchestration.registration import OWNER
 from vlops.release.environments import find_deployment
@@ -47,6 +50,7 @@ def verify(project: Project, head: str | None = None) -> Verification:
         found += (objects := [*check_objects(project, *places)])
         if not any(isinstance(one, Problem) for one in objects):
             found += [*_check_datasets(project, ledger), *_check_erased(project, ledger, places)]
+            found += _check_images(project, places[1])
         found += _check_replicas(project, ledger)
     return Verification(
         head=entries[-1].head if entries else "",
@@ -125,12 +129,31 @@ def _check_dataset(dataset: Dataset, known: set[str]) -> Iterator[Problem]:
         yield Problem(str(holdings.index_path(dataset)), "It has been altered. Delete it.")
 
 
+def _check_images(project: Project, remote: Place) -> Iterator[Problem]:
+    """A pointer could be forged along with its archive, but the datasets' digests cannot."""
+    for index in shards.shard_indexes(project):
+        if not (pointer := tracking.pointer(archive := index.with_suffix(".tar"))).exists():
+            continue
+        rows = pq.ParquetFile(index).read(["sha256", "offset", "file_size"]).to_pylist()
+        with remote.fs.open(remote.object_path(tracking.tracked_md5(archive)), "rb") as file:
+            for row in rows:
+                file.seek(row["offset"])
+                if hashlib.sha256(file.read(row["file_size"])).hexdigest() != row["sha256"]:
+                    fault = f"It names an archive in which {row['sha256']} has been altered."
+                    yield Problem(str(pointer), f"{fault} {FROM_GIT}")
+
+
 def _check_erased(project: Project, ledger: Ledger, places: Sequence[Place]) -> Iterator[Problem]:
     if not (erased := set(tombstones(ledger))):
         return
     finish = f"Run `vlops takedown {min(erased)} --apply`."
     if is_unfinished(ledger):
         yield Problem("a takedown", f"It was not finished. {finish}")
+    here = {dataset.ref for dataset in recorded_datasets(project, ledger)[0]}
+    for entry in ledger.entries("takedown"):
+        repeat = f"Run `vlops takedown {min(entry.body['images'])} --apply`."
+        for ref in sorted(unsearched(ledger, entry) & here):
+            yield Problem(ref, f"It was not searched for a photo that was taken down. {repeat}")
     files = [file.path for file in remains.shard_files_with(project, places, erased)]
     for what in (*files, *remains.features_with(places, erased)):
         yield Problem(what, f"It holds a photo that was taken down. {finish}")

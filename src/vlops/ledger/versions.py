@@ -82,6 +82,14 @@ def add_version(ledger: Ledger, model: str, bundle: str, **facts: Any) -> Versio
         return Version.from_entry(ledger.append("version", model, body))
 
 
+def freed_keys(ledger: Ledger) -> set[str]:
+    """The store's keys that `vlops gc` has freed, and that no run has registered since."""
+    keys: set[str] = set()
+    for entry in sorted(ledger.entries("gc") + ledger.entries("restored"), key=lambda e: e.number):
+        (keys.update if entry.kind == "gc" else keys.difference_update)(entry.body["keys"])
+    return keys
+
+
 def _choose(ledger: Ledger, entries: list[Entry], ref: str) -> Version:
     model, number = split_ref(ref)
     if not entries:

@@ -1,10 +1,14 @@
 """A job notes on the remote that it has begun, so that `vlops gc` spares what it uses.
 
-The note goes when the job registers its version. That of a job which stopped sooner lasts a week,
-in which the job can be resumed.
+The note is renewed while a stage runs, and goes when the job registers its version. That of a job
+which stopped sooner lasts a week, in which the job can be resumed.
 """
 
 import json
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -13,13 +17,43 @@ from vlops.core.project import Project
 from vlops.core.store import UPLOADED
 from vlops.orchestration.plans import Plan
 
+log = logging.getLogger(__name__)
+
 LIFE = timedelta(days=7)
+RENEW_SECONDS = 3600.0
 
 
 def take_lease(project: Project, model: str, register: Plan) -> None:
     started = datetime.now(UTC).isoformat(timespec="seconds")
-    with project.store.writing(_key(model, register)) as draft:
-        write_json(draft, {"model": model, "parent": register["parent"], "started": started})
+    job = {"model": model, "parent": register["parent"], "started": started}
+    _write(project, _key(model, register), job)
+
+
+@contextmanager
+def renewing_lease(project: Project, model: str) -> Iterator[None]:
+    """Keep the model's newest lease alive. A task has only its own plan, so cannot name its own."""
+    done = threading.Event()
+
+    def renew() -> None:
+        jobs = {key: job for key, job in _leases(project).items() if job["model"] == model}
+        if jobs:
+            key = max(jobs, key=lambda key: jobs[key]["started"])
+            _write(project, key, jobs[key])
+
+    def keep_renewing() -> None:
+        while not done.wait(RENEW_SECONDS):
+            try:
+                renew()
+            except Exception as error:  # Each kind of remote has errors of its own.
+                log.warning("%s's lease was not renewed, and will be tried again: %s", model, error)
+
+    renew()
+    (thread := threading.Thread(target=keep_renewing, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def end_lease(project: Project, model: str, register: Plan) -> None:
@@ -27,14 +61,26 @@ def end_lease(project: Project, model: str, register: Plan) -> None:
 
 
 def unfinished_jobs(project: Project) -> list[dict[str, Any]]:
-    """Each one's `model`, `parent`, and when it `started`."""
+    """Each one's `model`, `parent`, and when it `started` and was last `renewed`."""
+    since = datetime.now(UTC) - LIFE
+    return [
+        job
+        for job in _leases(project).values()
+        if datetime.fromisoformat(job.get("renewed", job["started"])) > since
+    ]
+
+
+def _leases(project: Project) -> dict[str, dict[str, Any]]:
     remote, address = project.store.remote("jobs")
     # Only the remote's count, since another machine may have renewed or ended one.
     marks = remote.glob(f"{address}/*{UPLOADED}")
-    jobs = [json.loads(remote.cat_file(mark.removesuffix(UPLOADED))) for mark in marks]
-    return [
-        job for job in jobs if datetime.fromisoformat(job["started"]) > datetime.now(UTC) - LIFE
-    ]
+    paths = (mark.removesuffix(UPLOADED) for mark in marks)
+    return {f"jobs/{path.rpartition('/')[2]}": json.loads(remote.cat_file(path)) for path in paths}
+
+
+def _write(project: Project, key: str, job: dict[str, Any]) -> None:
+    with project.store.writing(key) as draft:
+        write_json(draft, job | {"renewed": datetime.now(UTC).isoformat(timespec="seconds")})
 
 
 def _key(model: str, register: Plan) -> str:

@@ -8,7 +8,7 @@ from vlops.core.errors import RefusedError
 from vlops.core.files import digest_of, file_digests
 from vlops.core.project import Project
 from vlops.ledger.chain import Ledger
-from vlops.ledger.versions import Version, add_version
+from vlops.ledger.versions import Version, add_version, freed_keys
 from vlops.serving.bundle import bundle_digest, verify_bundle
 
 OWNER = "ledger-id"
@@ -27,7 +27,10 @@ def register_version(
         if not project.store.is_uploaded(key, folder):
             with project.store.writing(key) as draft:
                 shutil.copytree(folder, draft)
-    return add_version(ledger, model, **digests, **facts)
+    version = add_version(ledger, model, **digests, **facts)
+    if keys := freed_keys(ledger) & {f"{kind}s/{digest}" for kind, digest in digests.items()}:
+        ledger.append("restored", model, {"version": version.number, "keys": sorted(keys)})
+    return version
 
 
 def claim_remote(project: Project, ledger: Ledger) -> None:

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +16,7 @@ from vlops.core.files import atomic, digest_of, file_digests, read_json, write_j
 from vlops.core.project import Project
 from vlops.core.recipes import Phase, Vision, read_models
 from vlops.data.datasets import open_dataset
-from vlops.orchestration.leases import end_lease, take_lease
+from vlops.orchestration.leases import end_lease, renewing_lease, take_lease
 from vlops.orchestration.plans import Plan, make_plans, stage_folder
 from vlops.orchestration.provenance import circumstances
 from vlops.tasks import TASKS
@@ -75,7 +76,9 @@ def _write_stage(project: Project, stage: str, model: str, folder: Path) -> None
             take_lease(project, model, plans["register"])
             return
         plan = read_json(stage_folder(project, model, "plan") / f"{stage}.json")
-        facts = STAGES[stage](Job(project, model, plan, output))
+        is_first_process = os.environ.get("RANK", "0") == "0"
+        with renewing_lease(project, model) if is_first_process else nullcontext():
+            facts = STAGES[stage](Job(project, model, plan, output))
         write_json(output / PROVENANCE, {"plan": plan, **facts, **circumstances(project, started)})
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from vlops.core.errors import RefusedError, UsageError, VlopsError, unknown
-from vlops.core.files import digest_of
+from vlops.core.files import digest_of, file_digest
 from vlops.core.project import Project
 from vlops.core.recipes import read_models
 from vlops.core.settings import split_ref
@@ -119,7 +119,8 @@ def run_gate(project: Project, ref: str, environment: str = "local") -> Verdict:
     )
     with project.store.writing(key) as draft:
         write_report(verdict, draft)
-    ledger.append("gate", version.model, asdict(verdict) | {"reference": reference})
+    evidence = {"reference": reference, "report_digest": file_digest(project.store.fetch(key))}
+    ledger.append("gate", version.model, asdict(verdict) | evidence)
     return verdict
 
 
