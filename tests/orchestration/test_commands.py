@@ -21,7 +21,7 @@ def test_triton_answers_as_the_bundle_does(trained):
     assert served["vqa"]["version"] == "shop@1"
     assert served["vqa"]["answers"][0]["answer"] == local["vqa"]["answers"][0]["answer"]
     np.testing.assert_allclose(served["retrieval"]["match"], local["retrieval"]["match"], atol=1e-4)
-    assert "promote in local" in vlops("-C", trained.root, "audit", "model", "shop").stdout
+    assert "promote shop@1 in local" in vlops("-C", trained.root, "audit", "model", "shop").stdout
 
 
 def test_predict_answers_each_line_and_names_the_bad_ones(trained):

@@ -1,5 +1,4 @@
 import json
-import signal
 import subprocess
 import sys
 
@@ -38,6 +37,6 @@ def test_from_the_gate_to_a_rollback(shop):
             ]
             assert f"Barred: {second}" in run("status").stdout
         finally:
-            serve.send_signal(signal.SIGINT)
+            serve.terminate()
     assert serve.returncode == 0
     assert not client.is_up()
