@@ -3,9 +3,6 @@
 import shutil
 import subprocess
 
-import fsspec
-import pytest
-from moto.server import ThreadedMotoServer
 from release.bundles import MODEL, register
 from release.shops import configure
 from release.traffic import answering
@@ -17,32 +14,15 @@ from vlops.release.rollback import rollback
 from vlops.serving.client import Client
 
 
-@pytest.fixture
-def bucket(monkeypatch):
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    variables = {
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    address = "http://{}:{}".format(*server.get_host_and_port())
-    fsspec.filesystem("s3", endpoint_url=address).mkdir("bucket")
-    yield f"s3://{address}/bucket/models"
-    server.stop()
-
-
-def test_promotion_and_rollback(shop, bucket, monkeypatch):
+def test_promotion_and_rollback(shop, s3_server, empty_bucket, monkeypatch):
     openssl = require(shutil.which("openssl"), "openssl")
     arguments = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=triton"
     arguments += " -addext subjectAltName=DNS:triton"
     subprocess.run([openssl, *arguments.split()], cwd=shop.root, check=True, capture_output=True)
     monkeypatch.setenv("PROD_KEY", "a-key")
     tls = {"ca": "cert.pem", "certificate": "cert.pem", "key": "key.pem", "server_name": "triton"}
-    prod = {"repository": bucket, "tls": tls, "key_variable": "PROD_KEY"}
+    repository = f"s3://{s3_server}/{empty_bucket}/models"
+    prod = {"repository": repository, "tls": tls, "key_variable": "PROD_KEY"}
     configure(shop, prod=prod | {"service": "127.0.0.1:1"})
     old, new = register(shop), register(shop)
 
