@@ -3,16 +3,20 @@
 import subprocess
 import tarfile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from audit.histories import deliver, original
 from audit.store_project import STORED
 from release.bundles import picture
 
 from vlops import api
-from vlops.core.files import read_json, write_json
+from vlops.core.files import digest_of, read_json, write_json
 from vlops.data.shards import ImageStore
+from vlops.data.storage import read_records, records_digest
 from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import find_version
+from vlops.release.gate import judged_fields, standing_verdict
 from vlops.serving.bundle import Manifest
 
 
@@ -41,6 +45,24 @@ def test_a_stored_project_is_read_served_and_added_to(stored, tmp_path):
     with pytest.raises(api.RefusedError, match="taken down"):
         deliver(stored, "photos", [(original(4), "train")])
     assert deliver(stored, "photos", [(original(8), "train")]).ref == "photos@4"
+
+
+def test_digests_and_verdicts_outlast_an_upgrade(stored):
+    newest = api.open_dataset(stored, "photos")
+    assert records_digest(read_records(newest.path)) == newest.digest
+    again = deliver(stored, "photos", [(original(1), "train")])
+    assert (again.ref, again.digest) == (newest.ref, newest.digest)
+    assert standing_verdict(stored, find_version(Ledger.of(stored), "shop@3"), "local")
+
+
+def test_regions_stored_without_attributes_keep_their_digests(tmp_path):
+    region = {"box": [1.0, 2.0, 30.0, 40.0], "label": "dog", "spans": None, "mask": None}
+    row = {"id": "a", "images": ["0" * 64], "split": "test", "size": [100, 100]}
+    table = pa.Table.from_pylist([row | {"regions": [region | {"crowd": None}]}])
+    pq.write_table(table, tmp_path / "old.parquet")
+    [record] = read_records(tmp_path / "old.parquet")
+    assert records_digest([record]).startswith("bc17ab4aa6ab8dac")
+    assert digest_of(judged_fields(record)).startswith("edeb83f483252f49")
 
 
 def test_a_newer_dataset_or_bundle_is_refused(stored):

@@ -285,3 +285,27 @@ def test_images_inside_parquet_and_webdataset(tmp_path):
     for length in (end - 700, end):
         with pytest.raises(RefusedError, match="not a whole tar"):
             read(write(tmp_path / "cut.tar", shard.read_bytes()[:length]))
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("sentence label", "{text} 1"),
+        (
+            "index genre sentence1_parse sentence1 sentence2 label1 gold_label",
+            "{n} a b Then {text} 0 1",
+        ),
+        ("index question sentence label", "{n} {text} Then 1"),
+        ("id qid1 qid2 question1 question2 is_duplicate", "{n} 7 8 Then {text} 1"),
+        ("Quality #1_ID #2_ID #1_String #2_String", "1 7 8 Then {text}"),
+    ],
+)
+@pytest.mark.parametrize("texts", [['"Jaws" is long', "Is it?"], ['"It began', "on", 'and ended"']])
+def test_glue_tables_are_text_with_their_quotes_kept(tmp_path, header, row, texts):
+    lines = [row.replace(" ", "\t").format(n=n, text=text) for n, text in enumerate(texts)]
+    records = read(
+        write(tmp_path / "dev_matched.tsv", "\n".join([header.replace(" ", "\t"), *lines]))
+    )
+    context = "Then" if "Then" in row else None
+    found = [(r.images, r.question, r.text, r.context, r.label, r.split) for r in records]
+    assert found == [((), None, text, context, "1", "val") for text in texts]

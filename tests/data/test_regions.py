@@ -4,8 +4,11 @@ from data.deliveries import put_photos, read, rejections, review, write
 from PIL import Image
 from pycocotools import mask as rle
 
+from vlops.core.errors import UsageError
 from vlops.core.images import decode_image
 from vlops.data.regions import decode_mask
+from vlops.data.scenes import write_scenes
+from vlops.data.storage import read_records, write_records
 
 
 @pytest.fixture
@@ -115,3 +118,51 @@ def test_a_table_with_a_box_in_each_row(tmp_path):
         [("cat", (0, 0, 10, 10)), ("dog", (1, 2, 3, 4))],
         [("dog", (1.5, 2, 3, 4))],
     ]
+
+
+@pytest.mark.parametrize(
+    ("given", "names"),
+    [
+        (["red", " parked", "red"], ("red", "parked")),
+        ("red|parked", ("red", "parked")),
+        ({"occluded": False, "colour": "red", "parked": True, "rotation": 0.0}, ("red", "parked")),
+        ({"lit": "yes", "wet": "No", "doors": "1", "make": "__undefined__"}, ("lit",)),
+        ({"keyframe": True, "track_id": 1, "colours": ["red", "white"]}, ("red", "white")),
+        ([{"id": 3, "value": "red"}], ()),
+        ([4, 17], ()),
+        (None, ()),
+    ],
+)
+def test_attributes_are_read_as_names(tmp_path, labels, given, names):
+    region = {"bbox": [1, 2, 30, 40], "attributes": given}
+    coco = {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "categories": [{"id": 1, "name": "car"}],
+        "annotations": [region | {"image_id": 1, "category_id": 1}],
+    }
+    for file in (labels([region]), write(tmp_path / "coco.json", coco)):
+        [record] = read(file)
+        assert record.regions[0].attributes == names
+    write_records(tmp_path / "stored", [record])
+    assert list(read_records(tmp_path / "stored")) == [record]
+
+
+def test_attributes_do_not_make_another_record(labels):
+    box = {"box": [1, 2, 30, 40]}
+    [plain] = read(labels([box]))
+    file = labels([box | {"attributes": ["red"]}], [box | {"attributes": ["parked"]}])
+    [record] = review(file).merged.records
+    assert (record.id, record.regions[0].attributes) == (plain.id, ("red", "parked"))
+
+
+def test_scenes_can_lack_or_hold_one_kind_of_thing(tmp_path):
+    def holding(**options):
+        records = read(write_scenes(tmp_path, 30, tasks=["detection"], **options))
+        return [any((*r.attributes, r.label) == kind for r in one.regions) for one in records]
+
+    kind = ("red", "circle")
+    assert set(holding()) == {True, False}
+    assert not any(holding(without=kind))
+    assert all(holding(only_with=kind))
+    with pytest.raises(UsageError, match="colour"):
+        holding(only_with=("circle", "red"))

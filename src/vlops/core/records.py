@@ -19,6 +19,8 @@ class Region:
     # The `counts` of COCO's compressed run-length encoding, at the record's size.
     mask: str | None = None
     crowd: bool = False
+    # What the object is like, such as "red".
+    attributes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -269,7 +269,8 @@ def _digest(outcome: str | RefusedError) -> str:
 def _content_id(fields: Fields) -> str:
     content = {k: v for k, v in fields.items() if k not in ("split", "tags", "group") and v != ()}
     if "regions" in content:
-        content["regions"] = [to_plain(region) for region in content["regions"]]
+        # Like tags, attributes can be added to a record without making another of it.
+        content["regions"] = [to_plain(replace(r, attributes=())) for r in content["regions"]]
     return digest_of(content)[:20]
 
 

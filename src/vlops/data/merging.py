@@ -46,7 +46,8 @@ def merge(delivery: Delivery, base: Dataset | None, history: History, make_val: 
         old = kept.get(record.id)
         if old and (first := first_seen.get(record.id)):
             item.mark("already present", f"repeats {first.where}")
-            kept[record.id] = first.record = _inherit(old, old.tags + record.tags, record.group)
+            both = _unite_attributes(old, record)
+            kept[record.id] = first.record = _inherit(both, old.tags + record.tags, record.group)
             continue
         if old:
             # Only an id of its own lets a record correct its tags.
@@ -60,6 +61,14 @@ def merge(delivery: Delivery, base: Dataset | None, history: History, make_val: 
 
 def _inherit(record: Record, tags: tuple[str, ...], group: str | None) -> Record:
     return replace(record, tags=tuple(dict.fromkeys(tags)), group=record.group or group)
+
+
+def _unite_attributes(record: Record, repeat: Record) -> Record:
+    regions = tuple(
+        replace(one, attributes=tuple(dict.fromkeys(one.attributes + other.attributes)))
+        for one, other in zip(record.regions, repeat.regions, strict=True)
+    )
+    return replace(record, regions=regions)
 
 
 def _reject_id_clashes(delivery: Delivery, kept: dict[str, Record]) -> None:
@@ -97,7 +106,8 @@ def _labels(record: Record) -> tuple[object, ...]:
 
 
 def _content(record: Record) -> Record:
-    return replace(record, split=None, tags=())
+    regions = tuple(replace(region, attributes=()) for region in record.regions)
+    return replace(record, split=None, tags=(), regions=regions)
 
 
 def _share(old: Sequence[str], new: Iterable[str]) -> bool:

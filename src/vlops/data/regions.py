@@ -14,10 +14,12 @@ from vlops.core.errors import RefusedError
 from vlops.core.images import MAX_PIXELS, TURNS
 from vlops.core.records import Region
 from vlops.data.fields import Fields
-from vlops.data.values import BOOLEANS, is_empty, to_list, to_numbers, to_option, to_text
+from vlops.data.values import BOOLEANS, is_empty, to_list, to_numbers, to_option, to_text, to_texts
 
 # A box may overhang its picture by this share of a side, through rounding.
 OVERHANG = 0.02
+# What CVAT writes among a shape's attributes for its own use.
+BOOKKEEPING = ("keyframe", "__undefined__")
 # By EXIF orientation: whether x and y change places, and then whether each is mirrored.
 MOVES = {
     1: (False, False, False),
@@ -82,6 +84,7 @@ def place_regions(
                     spans=_spans(region, str(wording)),
                     mask=_mask(region["mask"], canvas) if region.get("mask") else None,
                     crowd=bool(to_option(crowd, "crowd", BOOLEANS)),
+                    attributes=_attributes(region.get("attributes"), note),
                 )
             )
     return tuple(regions)
@@ -193,6 +196,31 @@ def _spans(region: Fields, wording: str) -> tuple[tuple[int, int], ...]:
         if not 0 <= start < end <= len(wording) or not wording[int(start) : int(end)].strip():
             raise RefusedError(f"the span [{start:g}, {end:g}] covers no words of {wording!r}")
     return tuple((shifted(start), shifted(end)) for start, end in spans)
+
+
+def _attributes(given: Any, note: Callable[[str], None]) -> tuple[str, ...]:
+    """A list of names, or settings: {"parked": true, "colour": "red"} gives "parked" and "red"."""
+    try:
+        if isinstance(given, dict):
+            given = [_setting(name, value) for name, value in given.items()]
+        names = [name for item in to_list(given) for name in to_texts(to_list(item))]
+    except RefusedError:
+        note("Attributes that are not names were left out")
+        return ()
+    if not all(map(_is_name, names)):
+        note("Attributes that are numbers were left out")
+    return tuple(dict.fromkeys(n for n in names if _is_name(n) and n not in BOOKKEEPING))
+
+
+def _setting(name: str, value: Any) -> Any:
+    word = "" if isinstance(value, list) else (to_text(value) or "").lower()
+    if _is_name(word) and word in BOOLEANS:
+        return name if BOOLEANS[word] else None
+    return value
+
+
+def _is_name(text: str) -> bool:
+    return any(map(str.isalpha, text))
 
 
 def _mask(mask: Any, canvas: Canvas) -> str | None:

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pycocotools import mask as rle
 
-from vlops.core.errors import unknown
+from vlops.core.errors import UsageError, unknown
 
 SIZE = 128
 COLOURS = {
@@ -32,6 +32,8 @@ GERMAN = dict(
     )
 )
 
+# A colour and a shape.
+Kind = tuple[str, str]
 Labels = Iterator[dict[str, object]]
 
 
@@ -83,11 +85,17 @@ def questions(things: list[Thing]) -> Iterator[tuple[str, str]]:
 
 
 def write_scenes(
-    folder: Path, count: int, seed: int = 0, tasks: Sequence[str] = ("retrieval", "vqa")
+    folder: Path,
+    count: int,
+    seed: int = 0,
+    tasks: Sequence[str] = ("retrieval", "vqa"),
+    without: Kind | None = None,
+    only_with: Kind | None = None,
 ) -> Path:
     """Write pictures to `images/` and their labels to `labels.jsonl`, and return the latter.
 
-    `tasks` are names in LABELS. They have no effect on the pictures.
+    `tasks` are names in LABELS. They have no effect on the pictures. No scene holds a thing of
+    the kind `without`, and every scene holds one of the kind `only_with`.
     """
     if wrong := [task for task in tasks if task not in LABELS]:
         raise unknown("task", wrong[0], LABELS)
@@ -95,7 +103,7 @@ def write_scenes(
     (folder / "images").mkdir(parents=True, exist_ok=True)
     records, partner = [], None
     for number in range(count):
-        things, image = random_scene(rng), f"images/{seed}-{number:05}.png"
+        things, image = _fitting_scene(rng, without, only_with), f"images/{seed}-{number:05}.png"
         draw_scene(things, rng).save(folder / image)
         # Scenes pair off, since a chain of pairs would have to lie in a single split.
         scene = Scene(image, things, partner)
@@ -104,6 +112,21 @@ def write_scenes(
     labels = folder / "labels.jsonl"
     labels.write_text("".join(json.dumps(record) + "\n" for record in records))
     return labels
+
+
+def _fitting_scene(rng: random.Random, without: Kind | None, only_with: Kind | None) -> list[Thing]:
+    if only_with and only_with == without:
+        raise UsageError(f"No scene can both hold and lack a {' '.join(only_with)}.")
+    for colour, shape in filter(None, (without, only_with)):
+        if colour not in COLOURS:
+            raise unknown("colour", colour, COLOURS)
+        if shape not in SHAPES:
+            raise unknown("shape", shape, SHAPES)
+    while True:
+        things = random_scene(rng)
+        kinds = {(thing.colour, thing.shape) for thing in things}
+        if without not in kinds and only_with in (None, *kinds):
+            return things
 
 
 def _retrieval(scene: Scene, rng: random.Random) -> Labels:
@@ -173,7 +196,8 @@ def _grounding(scene: Scene, rng: random.Random) -> Labels:
 
 
 def _detection(scene: Scene, rng: random.Random) -> Labels:
-    yield {"image": scene.image, "regions": [_region(thing) for thing in scene.things]}
+    regions = [_region(thing) | {"attributes": [thing.colour]} for thing in scene.things]
+    yield {"image": scene.image, "regions": regions}
 
 
 def _region(thing: Thing) -> dict[str, object]:

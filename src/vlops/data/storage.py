@@ -21,6 +21,7 @@ REGION = pa.struct(
         "spans": pa.list_(pa.list_(pa.int32())),
         "mask": TEXT,
         "crowd": pa.bool_(),
+        "attributes": TEXTS,
     }
 )
 SCHEMA = pa.schema(
@@ -97,6 +98,7 @@ def _regions(rows: list[dict[str, Any]]) -> tuple[Region, ...]:
             tuple(map(tuple, row["spans"] or ())),
             row["mask"],
             bool(row["crowd"]),
+            tuple(row.get("attributes") or ()),
         )
         for row in rows
     )

@@ -8,6 +8,7 @@ from vlops.core.errors import RefusedError, UsageError, VlopsError, unknown
 from vlops.core.files import digest_of, file_digest
 from vlops.core.project import Project
 from vlops.core.recipes import read_models
+from vlops.core.records import Record
 from vlops.core.settings import split_ref
 from vlops.data.datasets import Dataset, open_dataset
 from vlops.data.shards import ImageStore
@@ -89,8 +90,17 @@ class _Case:
 
     @property
     def basis(self) -> str:
-        tests = [[asdict(record) for record in d.records("test")] for d in self.datasets]
+        tests = [[judged_fields(record) for record in d.records("test")] for d in self.datasets]
         return digest_of([self.version.bundle, self.live, self.gate.model_dump(), tests])
+
+
+def judged_fields(record: Record) -> dict[str, Any]:
+    """A record in a verdict's basis. A field added since counts only if set, or all would lapse."""
+    fields = asdict(record)
+    for region in fields["regions"]:
+        if not region["attributes"]:
+            del region["attributes"]
+    return fields
 
 
 def run_gate(project: Project, ref: str, environment: str = "local") -> Verdict:

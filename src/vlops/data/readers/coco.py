@@ -61,6 +61,7 @@ def _boxes(image: Fields, annotations: list[Fields], categories: Ids) -> Fields:
             "bbox": annotation.get("bbox"),
             "mask": annotation.get("segmentation"),
             "crowd": annotation.get("iscrowd"),
+            "attributes": annotation.get("attributes"),
             "spans": annotation.get("tokens_positive"),
             # MDETR's categories are placeholders: its words name the boxes.
             "label": None if grounded else categories[annotation.get("category_id")]["name"],

@@ -40,6 +40,15 @@ CORNERS = ("xmin", "ymin", "xmax", "ymax")
 NUMBERED = re.compile(r"(image|caption|answer|explanation|tag)\d+|(?:choice|option)(?:\d+|[a-h])")
 # A column that picks the right one, so that numbered answers beside it are choices.
 PICKS_ONE = re.compile(r"(correct|right)(answer|choice|option|index|idx)*|solution")
+# How GLUE's tables name a context, a text and a label.
+SENTENCE_PAIRS = (
+    ("sentence1", "sentence2", "goldlabel"),
+    ("sentence1", "sentence2", "label"),
+    ("sentence", "question", "label"),
+    ("question1", "question2", "isduplicate"),
+    ("question1", "question2", "label"),
+    ("1string", "2string", "quality"),
+)
 LIKE_AN_IMAGE = re.compile(r"image|img|photo|picture|(?<![a-z])pics?(?![a-z])", re.IGNORECASE)
 # The fields that become `regions` while a row is read.
 BOX_PARTS = {"region", "objects", "width", "height", "box", "bbox", "phrase", *CORNERS}
@@ -116,6 +125,7 @@ def match_columns(names: tuple[str, ...], mapping: tuple[str, ...]) -> dict[str,
             found[name] = column
         elif match := NUMBERED.fullmatch(plain):
             found[name] = Column(f"{match[1] or 'choice'}s", False, None)
+    found |= _sentence_pair(names, found)
     picked = any(PICKS_ONE.fullmatch(plain_name(name)) for name in names) or any(
         column.field in ("answers", "right_choice") for column in chosen.values()
     )
@@ -128,6 +138,20 @@ def match_columns(names: tuple[str, ...], mapping: tuple[str, ...]) -> dict[str,
     ranked = [(column.field, column.rank) for column in found.values() if column.rank is not None]
     best = dict(sorted(ranked, reverse=True))
     return {name: c for name, c in found.items() if c.rank in (None, best.get(c.field))}
+
+
+def _sentence_pair(names: tuple[str, ...], found: dict[str, Column]) -> dict[str, Column]:
+    """The columns of a labelled pair of sentences, in a table that holds no other example."""
+    by_plain = {plain_name(name): name for name in names}
+    for layout in SENTENCE_PAIRS:
+        if by_plain.keys() >= set(layout):
+            columns = [by_plain[name] for name in layout]
+            others = {c.field for n, c in found.items() if n not in columns or c.rank == -1}
+            if others <= {"id", "split", "tags", "group"}:
+                return dict(
+                    zip(columns, map(KNOWN.__getitem__, ("context", "text", "label")), strict=True)
+                )
+    return {}
 
 
 def name_fields(entry: dict[str, Any], mapping: Sequence[str] = ()) -> Fields:

@@ -67,11 +67,21 @@ def delimited(source: Source) -> Iterator[Entry]:
         return max((len(_known(cells, source)) for cells in rows), default=0)
 
     separator = max(SEPARATORS, key=fit)
-    # Many tab-separated files are written with no quoting, and show it by breaking its rules.
-    unquoted = separator == "\t" and any(
-        isinstance(cells, RefusedError) for _, cells in _cells(source.lines(), separator)
-    )
+    unquoted = separator == "\t" and _is_unquoted(source)
     return _table(_cells(source.lines(), separator, unquoted), source)
+
+
+def _is_unquoted(source: Source) -> bool:
+    """Many tab-separated files have no quoting: it would break its rules, or join whole rows."""
+    joins_lines = False
+    for place, cells in _cells(source.lines(), "\t"):
+        if isinstance(cells, RefusedError):
+            return True
+        joins_lines = joins_lines or place.startswith("lines")
+    if not joins_lines:
+        return False
+    tabs = {line.count("\t") for line in source.lines() if line.strip()}
+    return len(tabs) == 1 and tabs != {0}
 
 
 def excel(source: Source) -> Iterator[Entry]:
