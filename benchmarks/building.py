@@ -1,5 +1,6 @@
 """Bringing a model up to its scores in this process, which saves starting one for each stage."""
 
+import json
 import time
 from pathlib import Path
 from typing import Any
@@ -20,3 +21,9 @@ def build(project: api.Project, model: str, settings: Any, last: str = "evaluate
             run_stage(project, target.partition("@")[0], model)
             print(f"{target} took {time.process_time() - started:.0f} s of CPU time", flush=True)
     return stage_folder(project, model, last)
+
+
+def add_rows(project: api.Project, name: str, rows: list[dict[str, Any]], images: Path) -> None:
+    file = project.root / f"{name}.jsonl"
+    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    api.add_dataset(project, name, file, images=images)

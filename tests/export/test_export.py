@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from vlops.core.errors import RefusedError
-from vlops.export.graphs import TextGraph, check_graph
+from vlops.export.graphs import TextGraph
+from vlops.export.writing import check_graph
 from vlops.modeling.model import load_model
 
 

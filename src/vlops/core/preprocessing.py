@@ -29,7 +29,7 @@ def to_tokens(tokenizer: Tokenizer, texts: Sequence[Wording]) -> list[Encoding]:
     tokenizer.encode_special_tokens = True
     return tokenizer.encode_batch(
         [
-            _tidy(text) if isinstance(text, str) else tuple(_cut(tokenizer, part) for part in text)
+            tidy(text) if isinstance(text, str) else tuple(_cut(tokenizer, part) for part in text)
             for text in texts
         ]
     )
@@ -45,11 +45,11 @@ def pad(rows: Sequence[NDArray]) -> tuple[NDArray, NDArray[np.bool_]]:
     return padded, mask
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
 def _cut(tokenizer: Tokenizer, text: str) -> str:
     """As much as fits alone. The tokenizer would pair off all that overflows from two texts."""
-    text = _tidy(text)
+    text = tidy(text)
     return text[: max(end for _, end in tokenizer.encode(text).offsets)]

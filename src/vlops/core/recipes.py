@@ -20,6 +20,7 @@ from pydantic import (
 from vlops.core.architecture import Architecture
 from vlops.core.errors import UsageError, unknown
 from vlops.core.project import Project
+from vlops.core.script import Decoding
 from vlops.core.settings import OneOrMany, Settings, check_name, read_yaml
 
 ObjectiveName = Literal[
@@ -39,6 +40,15 @@ ObjectiveName = Literal[
     "comparing",
     "choosing",
     "referring",
+    "grounding",
+    "segmenting",
+    "detecting",
+    "classifying_text",
+    "writing",
+    "writing_answers",
+    "concepts",
+    "reconstruction",
+    "drawing",
 ]
 
 
@@ -47,6 +57,15 @@ class Masking(Settings):
 
     text: Literal["token", "word", "span"] = "token"
     image: Literal["region", "block", "code"] = "region"
+
+
+class Augmentation(Settings):
+    """How records with boxes are varied. Boxes, masks and words stay true."""
+
+    # Up to this many sentences about one photo are grounded as one text.
+    join: PositiveInt = 1
+    flip: bool = False
+    crop: bool = False
 
 
 class Adversary(Settings):
@@ -102,6 +121,7 @@ class Phase(Settings):
     weight_decay: NonNegativeFloat = 0.02
     max_gradient_norm: PositiveFloat = 1
     masking: Masking = Masking()
+    augment: Augmentation = Augmentation()
     adversary: Adversary | None = None
     momentum: Momentum | None = None
 
@@ -124,6 +144,7 @@ class Recipe(Architecture):
     finetune: list[Phase]
     # Of the bundle's image graph. int8 is for serving on CPUs.
     precision: Literal["float32", "int8"] = "float32"
+    decoding: Decoding = Decoding()
     evaluate: Evaluation = Evaluation()
 
     @field_validator("pretrain", "finetune", mode="before")

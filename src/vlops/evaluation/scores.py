@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,8 +18,9 @@ from vlops.core.records import Split
 from vlops.data.datasets import Dataset
 from vlops.data.shards import ImageStore
 from vlops.serving.bundle import Manifest, bundle_digest
-from vlops.serving.graphs import MAX_BATCH
+from vlops.serving.graphs import Graphs
 from vlops.serving.runtime import Runtime
+from vlops.serving.sessions import MAX_BATCH
 from vlops.tasks import TASKS
 from vlops.tasks.base import Encoded
 
@@ -32,6 +34,7 @@ SCORES = pa.schema(
         "tags": pa.list_(pa.string()),
         "value": pa.float64(),
         "blind": pa.float64(),
+        "count": pa.int64(),
     }
 )
 
@@ -54,14 +57,14 @@ def score_bundle(
 def summarize(scores: pa.Table) -> dict[str, dict[str, dict[str, float]]]:
     """By task and metric: the `value`, its `blind` control, and the `count` of examples."""
     means = scores.group_by(["task", "metric"], use_threads=False).aggregate(
-        [("value", "mean"), ("blind", "mean"), ("value", "count")]
+        [("value", "mean"), ("blind", "mean"), ("count", "sum")]
     )
     summary: dict[str, dict[str, dict[str, float]]] = {}
     for row in means.to_pylist():
         summary.setdefault(row["task"], {})[row["metric"]] = {
             "value": row["value_mean"],
             "blind": row["blind_mean"],
-            "count": row["value_count"],
+            "count": row["count_sum"],
         }
     return summary
 
@@ -73,7 +76,8 @@ def _score(project: Project, bundle: Path, datasets: Sequence[Dataset], split: S
         for dataset in datasets
         for record in dataset.records(split)
     ]
-    selections = {name: chosen for name in tasks if (chosen := TASKS[name].select(records))}
+    merged = {name: TASKS[name].merge(TASKS[name].select(records)) for name in tasks}
+    selections = {name: chosen for name, chosen in merged.items() if chosen}
     if not selections:
         raise RefusedError(
             f"The {split} split of {', '.join(dataset.ref for dataset in datasets)} has no labels "
@@ -83,18 +87,19 @@ def _score(project: Project, bundle: Path, datasets: Sequence[Dataset], split: S
     total = sum(len({one for r in chosen for one in r.images}) for chosen in selections.values())
     with progress("Scoring", total) as advance:
 
-        def encode_images(digests: Sequence[str]) -> list[Encoded]:
+        def encode_images(graphs: Graphs, digests: Sequence[str]) -> list[Encoded]:
             encoded: list[Encoded] = []
             for start in range(0, len(digests), MAX_BATCH["image"]):
                 files = map(images.read, digests[start : start + MAX_BATCH["image"]])
                 pixels = [to_pixels(file, runtime.manifest.image_size) for file in files]
-                encoded += runtime.graphs.encode_pixels(pixels)
+                encoded += graphs.encode_pixels(pixels)
                 advance(len(pixels))
             return encoded
 
         rows = [
             {"task": name, **vars(score)}
             for name, chosen in selections.items()
-            for score in TASKS[name].score(runtime.graphs, chosen, encode_images)
+            for graphs in [runtime.graphs.serving(name)]
+            for score in TASKS[name].score(graphs, chosen, partial(encode_images, graphs))
         ]
     return pa.Table.from_pylist(rows, SCORES)

@@ -13,9 +13,12 @@ from vlops.core.errors import RefusedError, VlopsError
 from vlops.core.files import atomic
 from vlops.core.preprocessing import to_pixels
 from vlops.core.progress import progress
-from vlops.export.graphs import ImageGraph, PairGraph, TextGraph, check_graph, write_graph
+from vlops.core.script import Decoding
+from vlops.export.generating import MemoryGraph, RefineGraph, RenderGraph, StepGraph
+from vlops.export.graphs import Graph, ImageGraph, PairGraph, QueryGraph, TextGraph
 from vlops.export.quantize import quantize_image_graph
-from vlops.modeling.model import load_model
+from vlops.export.writing import check_graph, write_graph
+from vlops.modeling.model import Model, load_model
 from vlops.serving.bundle import GOLDEN_IMAGE, RUNTIME, TOKENIZER, Golden, Manifest, Precision
 from vlops.serving.runtime import Runtime, golden_request
 from vlops.tasks import TASKS
@@ -31,6 +34,7 @@ def export_bundle(
     tasks: Sequence[str],
     folder: Path,
     precision: Precision = "float32",
+    decoding: Decoding | None = None,
 ) -> None:
     """Write a bundle for those of `tasks` that the checkpoint was trained for."""
     model = load_model(checkpoint, root)
@@ -39,15 +43,19 @@ def export_bundle(
     if not served:
         raise RefusedError(f"The model has not been trained for {' or '.join(tasks)}.")
     heads = [TASKS[task].head for task in served]
-    wanted = ImageGraph(model, heads, root), TextGraph(model, heads, root), PairGraph(model, heads)
-    graphs = [graph for graph in wanted if graph.outputs]
+    graphs, writer = _graphs(model, heads, root), description.architecture.writer
+    concept_tokens = writer.concepts if writer and "concepts" in description.labels else 0
+    named = [*served, *["concepts"] * bool(concept_tokens)]
     manifest = Manifest(
         tasks=served,
-        labels={task: labels for task, labels in description.labels.items() if task in served},
+        labels={task: labels for task, labels in description.labels.items() if task in named},
         image_size=description.architecture.vision.image_size,
         max_tokens=description.architecture.text.max_tokens,
         embedding_scale=model.heads.contrastive.scales[0].item() if "contrastive" in heads else 1,
         precision=precision,
+        decoding=decoding or Decoding(),
+        concept_tokens=concept_tokens,
+        picture_cells=model.network.tokens - 1 if description.architecture.draws else 0,
         libraries={name: version(name) for name in RUNTIME_LIBRARIES},
     )
     torch.manual_seed(0)
@@ -65,6 +73,20 @@ def export_bundle(
             quantize_image_graph(draft / "image.onnx", pixels)
         manifest.seal(draft)
         manifest.model_copy(update={"golden": _golden_results(draft)}).seal(draft)
+
+
+def _graphs(model: Model, heads: Sequence[str], root: Path) -> list[Graph]:
+    architecture = model.description.architecture
+    if architecture.draws and architecture.writer:
+        return [StepGraph(model), RenderGraph(model)]
+    if architecture.draws:
+        return [TextGraph(model, heads, root), RefineGraph(model), RenderGraph(model)]
+    if architecture.writer:
+        return [ImageGraph(model, heads, root), MemoryGraph(model), StepGraph(model)]
+    encoders = [ImageGraph(model, heads, root), TextGraph(model, heads, root)]
+    if architecture.queries:
+        return [*encoders, *(QueryGraph(model, head) for head in dict.fromkeys(heads))]
+    return [graph for graph in (*encoders, PairGraph(model, heads)) if graph.outputs]
 
 
 def _copy_runtime(package: Path) -> None:

@@ -1,99 +1,106 @@
-"""A model as three ONNX graphs, each refused unless it computes what the model does."""
+"""The graphs that encode images, encode texts, and fuse pairs of the two."""
 
-import logging
-import warnings
 from collections.abc import Sequence
-from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlops.core.errors import RefusedError
 from vlops.modeling.model import Model
 from vlops.modeling.pairs import Pairs, boxes_of_tokens
-from vlops.modeling.stack import Stream
-from vlops.serving.graphs import MAX_BATCH, open_graph, run_graph
+from vlops.modeling.stack import ABSENT, Stream
 
-# The newest that the onnxruntime in NVIDIA's Triton 24.10 reads.
-OPSET, IR_VERSION = 20, 10
-# As a share of the output's largest value, or of 1 if that is smaller.
-TOLERANCE = 1e-3
 SHORTEST_TEXT = 2
-# Regions or classes that all but tie may be ranked either way, so such a sample is drawn again.
-DRAWS = 3
 
 
 class Graph(nn.Module):
+    # Of its file, and of its entry in MAX_BATCH.
     name: str
-    # Each input, and the names of its leading dimensions, which may vary.
+    kind: str
+    # Each input, and the names of those of its leading dimensions that may vary.
     inputs: dict[str, tuple[str, ...]]
     outputs: Sequence[str] = ("states", "unit_embedding")
 
     def __init__(self, model: Model, heads: Sequence[str]) -> None:
-        """`heads` are those that are served."""
+        """`heads` are those of the tasks that are served, in their order."""
         super().__init__()
         self.model, self.architecture = model, model.description.architecture
         # Embedding may take a pass of its own. If no head uses it, a state takes its place.
         self.embeds = not {"matching", "contrastive"}.isdisjoint(heads)
         self.regions_vary = bool(self.architecture.vision.detector or self.architecture.tags)
-        self.ranks_regions = self.regions_vary or "referring" in heads
+        self.ranks_regions = self.regions_vary or not {"referring", "segmenting"}.isdisjoint(heads)
+        self.heads, queries = heads, self.architecture.queries
+        self.takes_task = bool(queries and queries.task_embeddings)
 
     def sample(self, rows: int, length: int) -> tuple[Tensor, ...]:
         """Random inputs of this size."""
         raise NotImplementedError
 
+    def network_for(self, task: Sequence[Tensor]) -> Any:
+        """If the encoders are told the task, `task` holds its number among those served."""
+        network: Any = self.model.network
+        if not task:
+            return network
+        askers = [network.askers[head] for head in self.heads]
+        cues = {side: torch.stack([one.cues[side] for one in askers]) for side in ("image", "text")}
+        return network.asked_by(SimpleNamespace(cues={k: v[task[0]] for k, v in cues.items()}))
+
+    def sample_task(self) -> list[Tensor]:
+        return [torch.randint(len(self.heads), [1])] * self.takes_task
+
 
 class ImageGraph(Graph):
-    name = "image"
-    inputs = {"pixels": ("images",)}
+    name = kind = "image"
 
     def __init__(self, model: Model, heads: Sequence[str], root: Path) -> None:
         super().__init__(model, heads)
         frozen = self.architecture.vision.frozen
         self.frozen = model.description.image_encoder(root) if frozen else nn.Identity()
-        if self.ranks_regions:
+        self.inputs = {"pixels": ("images",), **({"task": ()} if self.takes_task else {})}
+        if self.ranks_regions and not self.architecture.queries:
             self.outputs = (*self.outputs, "boxes", "real")
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        network = self.model.network
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        pixels, network = tensors[0], self.network_for(tensors[1:])
         sight = network.sight(network.look(self.frozen(pixels)))
         images = network.encode_images(sight)
         embeddings = network.embed_images(images) if self.embeds else images.states[:, 0]
+        if "concepts" in self.model.heads:
+            embeddings = self.model.heads.concepts(sight.features)
         outputs = _zeroed(images), embeddings, boxes_of_tokens(sight.boxes, images), images.real
         return outputs[: len(self.outputs)]
 
     def sample(self, rows: int, length: int) -> tuple[Tensor, ...]:
         size = self.architecture.vision.image_size
-        return (torch.randint(256, (rows, size, size, 3), dtype=torch.uint8),)
+        return torch.randint(256, (rows, size, size, 3), dtype=torch.uint8), *self.sample_task()
 
 
 class TextGraph(Graph):
-    name = "text"
-    inputs = {"ids": ("texts", "length"), "mask": ("texts", "length")}
+    name = kind = "text"
 
     def __init__(self, model: Model, heads: Sequence[str], root: Path) -> None:
         super().__init__(model, heads)
-        is_stored = self.architecture.aligned and self.architecture.vision.frozen
+        self.inputs = dict.fromkeys(("ids", "mask"), ("texts", "length"))
+        self.inputs |= {"task": ()} if self.takes_task else {}
+        is_stored = self.architecture.stores_texts
         self.frozen = model.description.text_encoder(root) if is_stored else None
 
-    def forward(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        network = self.model.network
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, Tensor]:
+        (ids, mask), network = tensors[:2], self.network_for(tensors[2:])
         texts = network.encode_texts((self.frozen or network.read)(ids, mask), mask)
         embeddings = network.embed_texts(texts) if self.embeds else texts.states[:, 0]
         return _zeroed(texts), embeddings
 
     def sample(self, rows: int, length: int) -> tuple[Tensor, ...]:
         ids = torch.randint(self.model.tokenizer.get_vocab_size(), (rows, length))
-        return ids, _ragged_mask(rows, length)
+        return ids, ragged_mask(rows, length), *self.sample_task()
 
 
 class PairGraph(Graph):
-    name = "pair"
+    name = kind = "pair"
 
     def __init__(self, model: Model, heads: Sequence[str]) -> None:
         super().__init__(model, heads)
@@ -128,74 +135,52 @@ class PairGraph(Graph):
         tokens = length + 1 if self.regions_vary else network.tokens
         length = 1 if self.architecture.aligned else length
         size = network.embedding_width if self.embeds else network.width
-        real = _ragged_mask(images, tokens) | (not self.regions_vary)
+        real = ragged_mask(images, tokens) | (not self.regions_vary)
         return (
             torch.randint(images, (rows,)),
             F.normalize(torch.randn(images, size)),
             F.normalize(torch.randn(rows, size)),
             torch.randn(rows, length, network.width),
-            _ragged_mask(rows, length),
+            ragged_mask(rows, length),
             torch.randn(images, tokens, network.width),
             real,
             torch.rand(images, tokens, 2, 2).sort(dim=2).values.flatten(2) * real[..., None],
         )[: len(self.inputs)]
 
 
-def write_graph(graph: Graph, path: Path) -> None:
-    for exporter in ("torch.onnx", "onnxscript"):
-        logging.getLogger(exporter).setLevel(logging.ERROR)
-    dynamic = tuple(dict(enumerate(dimensions)) for dimensions in graph.inputs.values())
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            program = torch.onnx.export(
-                graph.eval(),
-                graph.sample(rows=11, length=SHORTEST_TEXT + 1),
-                input_names=list(graph.inputs),
-                output_names=list(graph.outputs),
-                dynamic_shapes=(dynamic,) if isinstance(graph, PairGraph) else dynamic,
-                opset_version=OPSET,
-                verbose=False,
-            )
-        except torch.onnx.OnnxExporterError as error:
-            cause = str(error.__cause__ or error).splitlines()[0]
-            raise RefusedError(f"The {graph.name} graph cannot be exported: {cause}") from None
-    assert program is not None
-    proto = program.model_proto
-    proto.ir_version = IR_VERSION
-    # The exporter's notes hold source paths, which would leak and would change the digest.
-    body = proto.graph
-    for part in (body, *body.node, *body.input, *body.output, *body.value_info):
-        del part.metadata_props[:]
-    onnx.save(proto, path)
+class QueryGraph(Graph):
+    """A decoder of queries, and one head."""
 
+    kind = "decoder"
 
-def check_graph(graph: Graph, path: Path) -> None:
-    """Compare values at the smallest, an odd and the largest batch, on short and long texts."""
-    session = open_graph(path, "cpu")
-    longest = graph.architecture.text.max_tokens
-    lengths = (SHORTEST_TEXT, longest) if "mask" in graph.inputs else (0,)
-    for rows, length in product((1, 3, MAX_BATCH[graph.name]), lengths):
-        for _ in range(DRAWS if graph.ranks_regions else 1):
-            if not (fault := _fault(graph, session, graph.sample(rows, length))):
-                break
-        else:
-            raise RefusedError(
-                f"The {graph.name} graph, at batch {rows} and length {length}, {fault}"
-            )
+    def __init__(self, model: Model, head: str) -> None:
+        super().__init__(model, [head])
+        self.name, self.outputs = head, [head]
+        images = {"image_index": ("pairs",), "image_states": ("images",)}
+        texts = dict.fromkeys(("text_states", "mask"), ("pairs", "length"))
+        self.inputs = {
+            **({} if head == "classifying_text" else images),
+            **({} if head == "detecting" else texts),
+        }
 
+    def forward(self, *tensors: Tensor) -> tuple[Tensor]:
+        given, unused = dict(zip(self.inputs, tensors, strict=True)), torch.empty(0)
+        images = Stream(given["image_states"]) if "image_states" in given else ABSENT
+        texts = Stream(given["text_states"], given["mask"]) if "mask" in given else ABSENT
+        network = self.model.network.for_head(self.name)
+        pairs = Pairs(network, images, unused, texts, given.get("image_index", unused))
+        return (self.model.heads[self.name].predict(pairs),)
 
-def _fault(graph: Graph, session: Any, inputs: Sequence[Tensor]) -> str | None:
-    with torch.no_grad():
-        expected = [output.float().numpy() for output in graph.eval()(*inputs)]
-    try:
-        actual = run_graph(session, dict(zip(graph.inputs, map(np.asarray, inputs), strict=True)))
-    except Exception as error:  # onnxruntime's errors have no common base.
-        return f"does not run: {error}"
-    for name, got, wanted in zip(graph.outputs, actual, expected, strict=True):
-        gap = np.abs(got - wanted).max() if got.shape == wanted.shape else np.inf
-        if not gap <= TOLERANCE * max(1, np.abs(wanted).max()):
-            return f"gives {name} that is {gap:.2g} from the model's."
-    return None
+    def sample(self, rows: int, length: int) -> tuple[Tensor, ...]:
+        network: Any = self.model.network
+        images, words = (rows + 1) // 2, network.project_words[0].out_features
+        tensors = {
+            "image_index": torch.randint(images, (rows,)),
+            "image_states": torch.randn(images, network.tokens - 1, self.architecture.width),
+            "text_states": torch.randn(rows, length, words),
+            "mask": ragged_mask(rows, length),
+        }
+        return tuple(tensors[name] for name in self.inputs)
 
 
 def _zeroed(stream: Stream) -> Tensor:
@@ -203,7 +188,7 @@ def _zeroed(stream: Stream) -> Tensor:
     return stream.states if stream.mask is None else stream.states * stream.mask[..., None]
 
 
-def _ragged_mask(rows: int, length: int) -> Tensor:
+def ragged_mask(rows: int, length: int) -> Tensor:
     lengths = torch.randint(min(SHORTEST_TEXT, length), length + 1, (rows, 1))
     lengths[0] = length
     return torch.arange(length) < lengths

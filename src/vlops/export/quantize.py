@@ -17,7 +17,7 @@ from onnxscript.optimizer import optimize
 from onnxscript.rewriter import pattern, rewrite
 
 from vlops.core.errors import RefusedError
-from vlops.serving.graphs import open_graph
+from vlops.serving.sessions import open_graph
 
 # This catches a graph that rounding has ruined. Whether it is good enough is for the gate to say.
 LEAST_COSINE = 0.9

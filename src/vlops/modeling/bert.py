@@ -1,4 +1,4 @@
-"""Reading a BERT checkpoint into the shared blocks."""
+"""Reading a BERT or RoBERTa checkpoint into the shared blocks."""
 
 from pathlib import Path
 
@@ -26,10 +26,10 @@ class Bert:
     def __init__(self, folder: Path, dropout: float) -> None:
         self._model = load_transformers_model(folder)
         config = self._model.config
-        if config.model_type != "bert" or config.hidden_act != "gelu":
+        if config.model_type not in ("bert", "roberta") or config.hidden_act != "gelu":
             raise UsageError(
-                f"The text backbone must be a BERT model, or the same CLIP or SigLIP checkpoint as "
-                f"the vision backbone, but {folder} is {config.model_type}."
+                "The text backbone must be a BERT or RoBERTa model, or the same CLIP or SigLIP "
+                f"checkpoint as the vision backbone, but {folder} is {config.model_type}."
             )
         self.layers: int = config.num_hidden_layers
         self.shape = Shape(
@@ -44,14 +44,16 @@ class Bert:
     @torch.no_grad()
     def embedder(self, max_tokens: int) -> TokenEmbedder:
         source = self._model.embeddings
-        if max_tokens > (limit := source.position_embeddings.num_embeddings):
+        # RoBERTa counts positions on from the id of its padding.
+        positions = source.position_embeddings.weight[getattr(source, "padding_idx", -1) + 1 :]
+        if max_tokens > (limit := len(positions)):
             raise UsageError(f"text.max_tokens is {max_tokens}, but the backbone reads {limit}.")
         embedder = TokenEmbedder(source.word_embeddings.num_embeddings, max_tokens, self.shape)
         embedder.words.load_state_dict(source.word_embeddings.state_dict())
         embedder.norm.load_state_dict(source.LayerNorm.state_dict())
         # Text is always BERT's first segment, so that vector is folded into the positions.
         segment = source.token_type_embeddings.weight[0]
-        embedder.positions.copy_(source.position_embeddings.weight[:max_tokens] + segment)
+        embedder.positions.copy_(positions[:max_tokens] + segment)
         return embedder
 
     def fill(self, stack: Stack, first: int = 0) -> list[nn.Module]:

@@ -24,6 +24,8 @@ class Fused:
 
     texts: Stream
     images: Stream | None
+    # A decoder's, as (pairs, layers, queries, width).
+    queries: Tensor | None = None
 
 
 class Fusion(Stack):

@@ -1,5 +1,6 @@
 """A model: a network, and the heads that it is trained and served by."""
 
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,18 +16,23 @@ from vlops.core.pretrained import locate
 from vlops.core.settings import Settings
 from vlops.modeling.adapted import Adapted
 from vlops.modeling.bert import Bert
+from vlops.modeling.codebook import Codebook
+from vlops.modeling.detr import Detr
 from vlops.modeling.encoders import image_encoder
 from vlops.modeling.encoders.aligned import AlignedTexts
 from vlops.modeling.encoders.backbones import ImageEncoder
+from vlops.modeling.gpt2 import Gpt2
 from vlops.modeling.network import Network, Wired
-from vlops.modeling.objectives import HEADS, OBJECTIVES
+from vlops.modeling.objectives import OBJECTIVES, head_classes
 from vlops.modeling.objectives.base import Outcome
+from vlops.modeling.querying import Querying
 from vlops.modeling.reading import Lesson, Push, Reading
+from vlops.modeling.writing import Writing
 from vlops.serving.bundle import TOKENIZER
 from vlops.tasks import TASKS
 from vlops.tasks.base import label_key
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
 
@@ -43,12 +49,16 @@ class Description(Settings):
     labels: dict[str, list[str]] = {}
     # Format 1 did not list them. It had these three, and one for each task with labels.
     heads: list[str] = ["contrastive", "matching", "masked_language"]
+    # The ids of the tokens that a writer may write, if not all.
+    vocabulary: list[int] = []
 
     def folder(self, name: str, root: Path) -> Path:
         return locate(name, root, self.revisions[name])
 
     def image_encoder(self, root: Path) -> ImageEncoder:
         vision, aligned = self.architecture.vision, self.architecture.aligned
+        if self.architecture.draws:
+            return Codebook(vision, self.architecture.codes)
         return image_encoder(vision, aligned, partial(self.folder, root=root))
 
     def text_encoder(self, root: Path) -> AlignedTexts:
@@ -63,24 +73,25 @@ class Model(nn.Module):
         super().__init__()
         self.description, self.tokenizer = description, tokenizer
         self.network = network = _network(description, tokenizer, root)
-        sizes = {TASKS[task].head: [len(labels)] for task, labels in description.labels.items()}
-        self.heads: Any = nn.ModuleDict(
-            {
-                name: make(network, *sizes.get(name, []))
-                for name, make in HEADS.items()
-                if name in (*description.heads, *sizes)
-            }
-        )
+        labels = {TASKS[task].head: names for task, names in description.labels.items()}
+        self.heads: Any = nn.ModuleDict()
+        for name, make in head_classes(description.architecture).items():
+            if make.labelled and name in labels:
+                self.heads[name] = make(network, labels[name])
+            elif name in description.heads:
+                self.heads[name] = make(network)
 
     def forward(
         self, lesson: Lesson, push: Push | None = None, network: Any = None
     ) -> dict[str, Outcome]:
         """By objective. Each loss is times its weight. `network` may wrap the model's."""
         network = network or self.network
-        reading, outcomes = Reading(network, lesson, push), {}
+        # Where heads use the network differently, a draw has only one of them.
+        first_head, _ = OBJECTIVES[next(iter(lesson.weights))]
+        reading, outcomes = Reading(network.for_head(first_head), lesson, push), {}
         for name, weight in lesson.weights.items():
-            head, compute = OBJECTIVES[name]
-            loss, logits = compute(self.heads[head], reading)
+            head, method = OBJECTIVES[name]
+            loss, logits = getattr(self.heads[head], method)(reading)
             outcomes[name] = Outcome(weight * loss, logits)
         return outcomes
 
@@ -96,13 +107,16 @@ class Model(nn.Module):
         own, inherited = self.state_dict(), load_file(checkpoint / WEIGHTS)
         for task, old_labels in describe(checkpoint).labels.items():
             old_rows = {label_key(name): row for row, name in enumerate(old_labels)}
-            for part in ("weight", "bias"):
+            head = getattr(self.heads, TASKS[task].head, None)
+            for part in ("weight", "bias") if head and head.labelled else ():
                 key = f"heads.{TASKS[task].head}.labels.{part}"
                 old, inherited[key] = inherited[key], own[key].clone()
                 for row, name in enumerate(map(label_key, self.description.labels[task])):
                     if name in old_rows:
                         inherited[key][row] = old[old_rows[name]]
-        network = {key for key in own.keys() | inherited.keys() if key.startswith("network.")}
+        # Each head brings an asker of its own.
+        keys = own.keys() | inherited.keys()
+        network = {key for key in keys if re.match(r"network\.(?!askers\.)", key)}
         shapes = [{k: v.shape for k, v in weights.items()} for weights in (own, inherited)]
         if misfits := sorted(key for key in network if shapes[0].get(key) != shapes[1].get(key)):
             raise UsageError(
@@ -117,9 +131,16 @@ def _network(description: Description, tokenizer: Tokenizer, root: Path) -> Netw
     if architecture.aligned:
         towers = description.image_encoder(root), description.text_encoder(root)
         return Adapted(architecture, *towers)
-    text = architecture.text.backbone
+    text, encoder = architecture.text.backbone, description.image_encoder(root)
+    if architecture.writer:
+        gpt2 = Gpt2(description.folder(text, root), architecture.dropout) if text else None
+        return Writing(architecture, encoder, gpt2, tokenizer, description.vocabulary)
     bert = Bert(description.folder(text, root), architecture.dropout) if text else None
-    return Wired(architecture, description.image_encoder(root), bert, tokenizer)
+    if architecture.queries:
+        start = architecture.queries.start
+        detr = Detr(description.folder(start, root), architecture) if start else None
+        return Querying(architecture, encoder, bert, tokenizer, detr, description.heads)
+    return Wired(architecture, encoder, bert, tokenizer)
 
 
 def describe(checkpoint: Path) -> Description:

@@ -1,6 +1,7 @@
 """The network that every recipe wires: a tower for each modality, and fusion above the two."""
 
 from collections.abc import Iterator
+from typing import Self
 
 import torch
 from tokenizers import Tokenizer
@@ -20,19 +21,19 @@ from vlops.modeling.embedders import (
 )
 from vlops.modeling.encoders.backbones import ImageEncoder, cell_boxes
 from vlops.modeling.fusion import Fused, Joint, make_fusion
-from vlops.modeling.stack import Packing, Shape, Stack, Stream, mlp
+from vlops.modeling.stack import Packing, Shape, Stack, Stream, freeze, mlp
 
 # From cosines to logits, for whole texts and for words. Those of words vary less.
 SCALES = (25.0, 40.0)
 MAX_SCALE = 100.0
-MASK_TOKEN = "[MASK]"
+MASK_TOKENS = ("[MASK]", "<mask>")
 
 
 class Network(nn.Module):
     """Images go through `look`, `sight` and `encode_images`; texts `read` and `encode_texts`."""
 
     width: int
-    embedding_width: int
+    embedding_width = 0
     scales = SCALES
     # The cosine that stands for even odds of a match, before any training.
     even_cosine = 0.0
@@ -51,6 +52,10 @@ class Network(nn.Module):
     def pretrained_parameters(self) -> Iterator[nn.Parameter]:
         for module in self._pretrained:
             yield from module.parameters()
+
+    def for_head(self, head: str) -> Self:
+        """The network as one head uses it."""
+        return self
 
     def look(self, stored: Tensor) -> Tensor:
         return self.backbone(stored).float()
@@ -81,6 +86,21 @@ class Network(nn.Module):
         """Each text, joined with the image that `image_index` pairs it with."""
         raise NotImplementedError
 
+    def _add_text_tower(self, bert: Bert | None, tokenizer: Tokenizer, shape: Shape) -> None:
+        """`shape` is for a tower that does not start from BERT."""
+        text = self.architecture.text
+        self.text_embedder = (
+            bert.embedder(text.max_tokens)
+            if bert
+            else TokenEmbedder(tokenizer.get_vocab_size(), text.max_tokens, shape)
+        )
+        self.text_stack = Stack(bert.shape if bert else shape, text.layers)
+        if bert:
+            self._pretrained += [self.text_embedder, *bert.fill(self.text_stack)]
+        if text.frozen_layers:
+            freeze(self.text_embedder)
+            freeze(self.text_stack.blocks[: text.frozen_layers])
+
 
 class Wired(Network):
     """Built from the shared blocks."""
@@ -95,7 +115,8 @@ class Wired(Network):
         super().__init__(architecture, encoder)
         text, source = architecture.text, bert.shape if bert else architecture
         self.width = width = source.width
-        self.vocabulary = Vocabulary(tokenizer.get_vocab_size(), tokenizer.get_vocab()[MASK_TOKEN])
+        mask = next(id for id in map(tokenizer.token_to_id, MASK_TOKENS) if id is not None)
+        self.vocabulary = Vocabulary(tokenizer.get_vocab_size(), mask)
         shape = Shape(width, source.heads, architecture.expansion * width, architecture.dropout)
 
         features = (encoder.width, shape, architecture.feature_dropout)
@@ -105,17 +126,7 @@ class Wired(Network):
             else GridEmbedder(encoder.tokens, *features)
         )
         self.image_stack = Stack(shape, architecture.image_layers)
-        self.text_embedder = (
-            bert.embedder(text.max_tokens)
-            if bert
-            else TokenEmbedder(self.vocabulary.size, text.max_tokens, shape)
-        )
-        self.text_stack = Stack(bert.shape if bert else shape, text.layers)
-        if bert:
-            self._pretrained += [self.text_embedder, *bert.fill(self.text_stack)]
-        if text.frozen_layers:
-            _freeze(self.text_embedder)
-            _freeze(self.text_stack.blocks[: text.frozen_layers])
+        self._add_text_tower(bert, tokenizer, shape)
         # Fusion starts from the layers of BERT that the text tower left, if there are enough.
         if bert and text.layers + architecture.fusion_layers <= bert.layers:
             self.fusion = make_fusion(architecture, bert.shape)
@@ -200,10 +211,3 @@ class WordAlignment(nn.Module):
         else:
             nearest = (words @ cells[image_index].transpose(1, 2)).amax(dim=-1, keepdim=True)
         return (weights * nearest).sum(1) / weights.sum(1)
-
-
-def _freeze(module: nn.Module) -> None:
-    module.requires_grad_(False)
-    for part in module.modules():
-        if isinstance(part, nn.Dropout):
-            part.p = 0

@@ -51,8 +51,15 @@ class Pairs:
         assert self.fused.images, "The towers wiring has none."
         return self.fused.images
 
+    @property
+    def queries(self) -> Tensor:
+        assert self.fused.queries is not None
+        return self.fused.queries
+
     @cached_property
     def pooled(self) -> Tensor:
+        if self.fused.queries is not None:
+            return self.fused.queries[:, -1, 0]
         pooling, texts = self.network.architecture.pooling, self.fused.texts
         if pooling == "product":
             return texts.states[:, 0] * self.fused_images.states[:, 0]

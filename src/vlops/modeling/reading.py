@@ -12,16 +12,34 @@ from torch import Tensor
 from vlops.core.recipes import Masking
 from vlops.modeling.corruption import Vocabulary, choose_regions, mask_tokens, same_tags, swap_half
 from vlops.modeling.embedders import Sight
-from vlops.modeling.network import Wired
 from vlops.modeling.pairs import Pairs, boxes_of_tokens
-from vlops.modeling.stack import Stream
+from vlops.modeling.stack import ABSENT, Stream
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
+class Things:
+    """What each row should find, as (rows, things, …)."""
+
+    # Left, top, right and bottom, as shares of the image.
+    boxes: Tensor
+    # The share that each token has in naming it, or 1 for each of its labels.
+    names: Tensor
+    real: Tensor
+    # The share of each cell of a square that it covers, if masks are learned.
+    masks: Tensor
+
+    def to(self, device: torch.device, non_blocking: bool) -> "Things":
+        return Things(*(one.to(device, non_blocking=non_blocking) for one in vars(self).values()))
+
+
+@dataclass(frozen=True)
 class Batch:
-    """Records of one task, as rows that each pair a text with an image. An image is here once."""
+    """Records of one task, as rows that each pair a text with an image. An image is here once.
+
+    In a task with no images or no texts, `features` or `ids` is empty.
+    """
 
     features: Tensor
     image_index: Tensor
@@ -38,6 +56,10 @@ class Batch:
     offered: Tensor
     # Of a frozen CLIP or SigLIP checkpoint.
     text_features: Tensor | None = None
+    things: Things | None = None
+    # For a writer: each token's segment, and whether it is one that is written.
+    segments: Tensor | None = None
+    written: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
         parts = {name: part for name, part in vars(self).items() if part is not None}
@@ -81,9 +103,11 @@ Push = Callable[[str, Tensor], Tensor]
 
 @dataclass
 class Reading:
-    network: Wired
+    network: Any
     lesson: Lesson
     push: Push | None = None
+    # What two objectives both need, by its name.
+    shared: dict[str, Any] = field(default_factory=dict)
 
     @property
     def batch(self) -> Batch:
@@ -91,6 +115,8 @@ class Reading:
 
     @cached_property
     def sight(self) -> Sight:
+        if not self.batch.features.numel():
+            return Sight(self.batch.features, self.batch.features)
         return self.network.sight(self.network.look(self.batch.features))
 
     @cached_property
@@ -116,7 +142,15 @@ class Reading:
         ids, chosen = self.lesson.once(
             "text", lambda: mask_tokens(batch.ids, batch.words, vocabulary, unit)
         )
-        return self._pairs(self._images, self._encode_texts(ids)), chosen
+        return self.with_text(ids), chosen
+
+    def with_text(self, ids: Tensor) -> Pairs:
+        return self._pairs(self._images, self._encode_texts(ids))
+
+    def with_image_for_each_text(self, sight: Sight) -> Pairs:
+        pairs = self._pairs(self._encode_images(sight), self._texts)
+        rows = torch.arange(len(sight.features), device=sight.features.device)
+        return replace(pairs, image_index=rows)
 
     @cached_property
     def with_masked_image(self) -> tuple[Pairs, Tensor]:
@@ -143,14 +177,20 @@ class Reading:
         return self._encode_texts(self.batch.ids)
 
     def _encode_images(self, sight: Sight) -> Stream:
+        if not sight.features.numel():
+            return ABSENT
         features = self.push("image", sight.features) if self.push else sight.features
         return self.network.encode_images(replace(sight, features=features))
 
     def _encode_texts(self, ids: Tensor) -> Stream:
+        if not ids.numel():
+            return ABSENT
         stored, mask = self.batch.text_features, self.batch.mask
         words = self.network.read(ids, mask) if stored is None else stored.float()
+        if self.batch.segments is not None:
+            words = words + self.network.segments(self.batch.segments)
         return self.network.encode_texts(self.push("text", words) if self.push else words, mask)
 
     def _pairs(self, images: Stream, texts: Stream) -> Pairs:
-        boxes = boxes_of_tokens(self.sight.boxes, images)
+        boxes = self.sight.boxes if images is ABSENT else boxes_of_tokens(self.sight.boxes, images)
         return Pairs(self.network, images, boxes, texts, self.batch.image_index)

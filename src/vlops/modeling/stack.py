@@ -1,10 +1,19 @@
 """The one transformer block, and stacks of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "gelu": nn.GELU,
+    "gelu_new": partial(nn.GELU, "tanh"),
+    "relu": nn.ReLU,
+}
 
 
 @dataclass(frozen=True)
@@ -15,6 +24,8 @@ class Stream:
     mask: Tensor | None = None
 
     def select(self, rows: Tensor) -> "Stream":
+        if self is ABSENT:
+            return self
         mask = None if self.mask is None else self.mask[rows]
         return Stream(self.states.index_select(0, rows), mask)
 
@@ -36,12 +47,18 @@ class Stream:
         return (self.states * weights).sum(1) / weights.sum(1)
 
 
+# The side that a task does not have.
+ABSENT = Stream(torch.empty(0, 0, 0))
+
+
 @dataclass(frozen=True)
 class Memory:
     """What cross-attention reads. If their rows differ, the reader's name theirs by `index`."""
 
     stream: Stream
     index: Tensor | None = None
+    # Added to what keys are made from, and never to values.
+    positions: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +69,9 @@ class Shape:
     dropout: float
     norm_first: bool = True
     norm_epsilon: float = 1e-5
+    activation: str = "gelu"
+    # Whether a token sees only those before it. Padding then has to come last.
+    causal: bool = False
 
 
 class Packing:
@@ -76,29 +96,39 @@ class Packing:
 class Attention(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.heads = shape.heads
+        self.heads, self.causal = shape.heads, shape.causal
         self.query, self.key, self.value, self.output = (
             nn.Linear(shape.width, shape.width) for _ in range(4)
         )
 
-    def forward(self, states: Tensor, packing: Packing, memory: Memory | None = None) -> Tensor:
-        query = packing.unpack(self.query(states))
+    def forward(
+        self,
+        states: Tensor,
+        packing: Packing,
+        memory: Memory | None = None,
+        positions: Tensor | None = None,
+    ) -> Tensor:
+        placed = states if positions is None else states + positions
+        query, causal = packing.unpack(self.query(placed)), self.causal and memory is None
         if memory is None:
-            key, value = (packing.unpack(project(states)) for project in (self.key, self.value))
-            mask = packing.mask
+            key, value = packing.unpack(self.key(placed)), packing.unpack(self.value(states))
+            mask = None if causal else packing.mask
         else:
             # Projected before it is repeated: once per image, not once per pair.
-            source = memory.stream
-            keys, values = (Stream(f(source.states), source.mask) for f in (self.key, self.value))
+            source, mask = memory.stream.states, memory.stream.mask
+            placed = source if memory.positions is None else source + memory.positions
+            keys, values = Stream(self.key(placed), mask), Stream(self.value(source))
             if memory.index is not None:
                 keys, values = keys.select(memory.index), values.select(memory.index)
             key, value, mask = keys.states, values.states, keys.mask
-        query, key, value = (
-            part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in (query, key, value)
-        )
+        query, key, value = map(self.by_head, (query, key, value))
         visible = None if mask is None else mask[:, None, None, :]
-        mixed = F.scaled_dot_product_attention(query, key, value, visible)
+        mixed = F.scaled_dot_product_attention(query, key, value, visible, is_causal=causal)
         return self.output(packing.pack(mixed.transpose(1, 2).flatten(2)))
+
+    def by_head(self, states: Tensor) -> Tensor:
+        """From (…, length, width) to (…, heads, length, a head's width)."""
+        return states.unflatten(-1, (self.heads, -1)).transpose(-3, -2)
 
 
 class Residual(nn.Module):
@@ -111,10 +141,12 @@ class Residual(nn.Module):
         self.dropout = nn.Dropout(shape.dropout)
         self.norm_first = shape.norm_first
 
-    def forward(self, states: Tensor, *context: object) -> Tensor:
+    def forward(self, states: Tensor, *context: object, layer: Any = None) -> Tensor:
+        """`layer` computes the sublayer in another way, such as from a cache."""
+        layer = layer or self.layer
         if self.norm_first:
-            return states + self.dropout(self.layer(self.norm(states), *context))
-        return self.norm(states + self.dropout(self.layer(states, *context)))
+            return states + self.dropout(layer(self.norm(states), *context))
+        return self.norm(states + self.dropout(layer(states, *context)))
 
 
 class Block(nn.Module):
@@ -124,10 +156,16 @@ class Block(nn.Module):
         self.cross_attention = Residual(Attention(shape), shape) if cross_attention else None
         self.feed_forward = feed_forward(shape)
 
-    def forward(self, states: Tensor, packing: Packing, memory: Memory | None) -> Tensor:
-        states = self.attention(states, packing)
+    def forward(
+        self,
+        states: Tensor,
+        packing: Packing,
+        memory: Memory | None,
+        positions: Tensor | None = None,
+    ) -> Tensor:
+        states = self.attention(states, packing, None, positions)
         if self.cross_attention is not None:
-            states = self.cross_attention(states, packing, memory)
+            states = self.cross_attention(states, packing, memory, positions)
         return self.feed_forward(states)
 
 
@@ -139,17 +177,30 @@ class Stack(nn.Module):
             nn.LayerNorm(shape.width, shape.norm_epsilon) if shape.norm_first else nn.Identity()
         )
 
-    def forward(self, stream: Stream, memory: Memory | None = None) -> Stream:
+    def forward(
+        self, stream: Stream, memory: Memory | None = None, positions: Tensor | None = None
+    ) -> Stream:
+        """`positions` are added to what queries and keys are made from, at every layer."""
         packing = Packing(stream.mask)
         states = packing.pack(stream.states)
+        if positions is not None:
+            positions = packing.pack(positions.expand_as(stream.states))
         for block in self.blocks:
-            states = block(states, packing, memory)
+            states = block(states, packing, memory, positions)
         return Stream(packing.unpack(self.norm(states)), stream.mask)
 
 
 def feed_forward(shape: Shape) -> Residual:
-    return Residual(mlp(shape.width, shape.hidden_width, shape.width), shape)
+    return Residual(mlp(shape.width, shape.hidden_width, shape.width, shape.activation), shape)
 
 
-def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
+def mlp(inputs: int, hidden: int, outputs: int, activation: str = "gelu") -> nn.Sequential:
+    layers = nn.Linear(inputs, hidden), ACTIVATIONS[activation](), nn.Linear(hidden, outputs)
+    return nn.Sequential(*layers)
+
+
+def freeze(module: nn.Module) -> None:
+    module.requires_grad_(False)
+    for part in module.modules():
+        if isinstance(part, nn.Dropout):
+            part.p = 0

@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from vlops.core.errors import RefusedError
-from vlops.core.preprocessing import Wording, to_tokens
+from vlops.core.errors import RefusedError, UsageError
+from vlops.core.preprocessing import Wording, tidy, to_tokens
+from vlops.core.script import ANSWER_LEAD, BECAUSE, END
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,31 @@ def learn_tokenizer(texts: Iterable[str], max_tokens: int) -> Tokenizer:
         ("[SEP]", ids["[SEP]"]), ("[CLS]", ids["[CLS]"])
     )
     tokenizer.add_special_tokens(list(SPECIAL_TOKENS))
+    tokenizer.enable_truncation(max_tokens)
+    return tokenizer
+
+
+def writers_tokenizer(folder: Path, max_tokens: int) -> Tokenizer:
+    """GPT-2's, with a space before each text, so that a word has one id wherever it stands."""
+    tokenizer = pretrained_tokenizer(folder, max_tokens)
+    if tokenizer.token_to_id(END) is None:
+        raise UsageError(f"A writer's text backbone must be a GPT-2 model, and {folder} is not.")
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    return tokenizer
+
+
+def learn_writers_tokenizer(texts: Iterable[str], max_tokens: int) -> Tokenizer:
+    """The commonest words, and bytes to spell the rest, so that every text can be written back."""
+    splitter = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    counts = Counter(word for text in texts for word, _ in splitter.pre_tokenize_str(tidy(text)))
+    words = sorted(counts, key=lambda word: (-counts[word], word))[:MAX_WORDS]
+    frame = (word for word, _ in splitter.pre_tokenize_str(f"{ANSWER_LEAD} {BECAUSE}"))
+    pieces = dict.fromkeys([END, *sorted(splitter.alphabet()), *frame, *words])
+    ids = {piece: number for number, piece in enumerate(pieces)}
+
+    tokenizer = Tokenizer(models.BPE(ids, [], ignore_merges=True))
+    tokenizer.pre_tokenizer, tokenizer.decoder = splitter, decoders.ByteLevel()
+    tokenizer.add_special_tokens([END])
     tokenizer.enable_truncation(max_tokens)
     return tokenizer
 

@@ -19,6 +19,7 @@ from vlops.release.rules import Column
 from vlops.release.settings import Gate
 from vlops.serving.bundle import Manifest
 from vlops.tasks import TASKS
+from vlops.tasks.base import subject
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +72,8 @@ def decayed_metrics(project: Project, live: Version, gate: Gate) -> Iterator[str
         return [record for record in records if any(task.select([record]) for task in tasks)]
 
     def scores(records: Sequence[Record], count: int) -> dict[tuple[str, str], Column]:
-        images = set(sorted({record.images for record in records})[:count])
-        chosen = [record for record in records if record.images in images]
+        images = set(sorted(set(map(subject, records)))[:count])
+        chosen = [record for record in records if subject(record) in images]
         digest = digest_of([asdict(record) for record in chosen])
         selection = _Selection(project, "selection", 0, digest, "", None, {}, chosen)
         return Column.all_of(score_bundle(project, bundle, [selection]))

@@ -99,6 +99,7 @@ def make_plans(project: Project, model: str, settings: Any) -> dict[str, Plan]:
         "export": {
             "tasks": recipe.tasks,
             "precision": recipe.precision,
+            "decoding": recipe.decoding.model_dump(),
             "code": code_digest("export", "serving"),
         },
         "evaluate": {

@@ -16,6 +16,7 @@ from vlops.core.errors import RefusedError, UsageError, unknown
 from vlops.core.files import atomic, digest_of, file_digests, read_json, write_json
 from vlops.core.project import Project
 from vlops.core.recipes import Phase, read_models
+from vlops.core.script import Decoding
 from vlops.data.datasets import open_dataset
 from vlops.orchestration.leases import end_lease, renewing_lease, take_lease
 from vlops.orchestration.plans import Plan, make_plans, stage_folder
@@ -175,7 +176,8 @@ def export(job: Job) -> Facts:
 
     checkpoint = job.folder_of("finetune") / "checkpoint"
     tasks, precision = job.plan["tasks"], job.plan["precision"]
-    export_bundle(checkpoint, job.project.root, tasks, job.output / "bundle", precision)
+    decoding = Decoding(**job.plan["decoding"])
+    export_bundle(checkpoint, job.project.root, tasks, job.output / "bundle", precision, decoding)
     return {}
 
 

@@ -18,6 +18,7 @@ from vlops.serving.bundle import Manifest
 from vlops.serving.runtime import Request, Runtime
 from vlops.serving.triton.signals import Reference, make_bins, measure
 from vlops.tasks import TASKS
+from vlops.tasks.base import subject
 
 REQUESTS_PER_TASK = 200
 # With fewer images than this, chance alone would look like drift.
@@ -39,7 +40,7 @@ def rehearse(bundle: Path, records: Sequence[Record], images: ImageStore) -> Reh
     samples = {task: _sample(TASKS[task].select(records)) for task in Manifest.read(bundle).tasks}
     requests = {
         task: [
-            Request(task, [images.read(image) for image in record.images], texts)
+            Request(task, [images.read(image) for image in TASKS[task].images_of(record)], texts)
             for record, texts in zip(sample, TASKS[task].requests(sample), strict=True)
         ]
         for task, sample in samples.items()
@@ -61,7 +62,7 @@ def rehearse(bundle: Path, records: Sequence[Record], images: ImageStore) -> Reh
 def _sample(records: Sequence[Record]) -> list[Record]:
     """Records about different images, picked evenly and the same way each time."""
     shuffled = sorted(records, key=lambda record: digest_of(record.id))
-    by_image = {record.images: record for record in shuffled}
+    by_image = {record.images or (subject(record),): record for record in shuffled}
     return [by_image[image] for image in sorted(by_image)[:REQUESTS_PER_TASK]]
 
 

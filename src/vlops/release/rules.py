@@ -112,7 +112,13 @@ class Judge:
             return [key for key in keys if key[1] in TASKS[key[0]].headline_metrics]
         if keys and rule.metric not in (names := {metric for _, metric in keys}):
             raise UsageError(f"{FILE}: {unknown('metric', rule.metric, names)}")
-        return [key for key in keys if key[1] == rule.metric]
+        keys = [key for key in keys if key[1] == rule.metric]
+        for task, _ in (key for key in keys if not self.candidate[key].images[0]):
+            raise UsageError(
+                f"{FILE}: {rule.metric} is one figure for the whole test set, with no interval to "
+                f"judge by. Use {' or '.join(TASKS[task].headline_metrics)}."
+            )
+        return keys
 
     def _compare(
         self, rule: Rule, key: tuple[str, str], tag: str | None, confidence: float

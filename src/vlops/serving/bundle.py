@@ -5,9 +5,10 @@ from typing import Any, Literal, Self
 
 from vlops.core.errors import RefusedError, VlopsError
 from vlops.core.files import file_digest, file_digests, read_json
+from vlops.core.script import Decoding
 from vlops.core.settings import Settings
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "bundle.json"
 TOKENIZER = "tokenizer.json"
 GOLDEN_IMAGE = "golden.png"
@@ -36,6 +37,11 @@ class Manifest(Settings):
     embedding_scale: float = 1
     # Of the image graph. An int8 one takes one image at a time.
     precision: Precision = "float32"
+    # Of a model that writes or draws: how it decodes, how many tokens of concepts it reads first,
+    # and how many cells its pictures have.
+    decoding: Decoding = Decoding()
+    concept_tokens: int = 0
+    picture_cells: int = 0
     # The versions of the libraries that the golden results were made with.
     libraries: dict[str, str] = {}
     golden: list[Golden] = []

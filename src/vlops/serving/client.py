@@ -143,7 +143,7 @@ class Client:
 def curl_example(model: str, task: str, address: str = "localhost:8000") -> str:
     """A shell command that asks about photo.jpg. The body is piped, as it may be long."""
     example = TASKS[task]
-    photos = ["photo.jpg"] if example.images_each == 1 else ["left.jpg", "right.jpg"]
+    photos = ([], ["photo.jpg"], ["left.jpg", "right.jpg"])[example.images_asked]
     inputs = ",\n".join(
         "  " + json.dumps({"name": name, "datatype": "BYTES", "shape": [len(data)], "data": data})
         for name, data in (
@@ -151,6 +151,7 @@ def curl_example(model: str, task: str, address: str = "localhost:8000") -> str:
             ("text", example.example),
             ("image_base64", [f"$(base64 -w0 {photo})" for photo in photos]),
         )
+        if data
     )
     url = f"http://{address}/v2/models/{model}/infer"
     return f'curl -s {url} --data-binary @- <<END\n{{"inputs": [\n{inputs}\n]}}\nEND'

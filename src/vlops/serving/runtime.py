@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from vlops.core.errors import RefusedError, UsageError, VlopsError, unknown
 from vlops.core.images import decode_image
-from vlops.core.preprocessing import squash, to_tokens
+from vlops.core.preprocessing import squash
 from vlops.serving.bundle import GOLDEN_IMAGE, Manifest, bundle_digest
-from vlops.serving.graphs import Device, Graphs
+from vlops.serving.graphs import Graphs
+from vlops.serving.sessions import Device
 from vlops.tasks import TASKS
 from vlops.tasks.base import Query, Result, Task
 
@@ -93,6 +94,7 @@ class Runtime:
                 raise RefusedError(f"Text {number} needs 1 to {MAX_TEXT_CHARACTERS} characters.")
             if SURROGATE.search(text):
                 raise RefusedError(f"Text {number} is not valid Unicode.")
+        task.check(request.texts)
         pixels, sizes = [], []
         for number, data in enumerate(request.images, 1):
             try:
@@ -112,24 +114,26 @@ class Runtime:
         return TASKS[name or tasks[0]]
 
     def _run(self, task: Task, requests: Sequence[_Accepted]) -> list[Result]:
-        images = iter(self.graphs.encode_pixels([one for r in requests for one in r.pixels]))
+        graphs = self.graphs.serving(task.name)
+        images = iter(graphs.encode_pixels([one for r in requests for one in r.pixels]))
         wordings = [task.wordings(request.texts) for request in requests]
-        texts = iter(self.graphs.encode_texts([one for some in wordings for one in some]))
+        texts = iter(graphs.encode_texts([one for some in wordings for one in some]))
         queries = [
             Query(
                 list(islice(images, len(r.pixels))), list(islice(texts, len(w))), r.texts, r.sizes
             )
             for r, w in zip(requests, wordings, strict=True)
         ]
-        results = task.answer(self.graphs, queries)
-        for some, result in zip(wordings, results, strict=True):
-            if any(text.overflowing for text in to_tokens(self.graphs.tokenizer, some)):
+        results = task.answer(graphs, queries)
+        for query, result in zip(queries, results, strict=True):
+            if any(text.truncated for text in query.texts):
                 result["truncated"] = True
         return results
 
 
 def golden_request(task: str, image: bytes, text: str) -> Request:
-    return Request(task, [image] * TASKS[task].images_each, [text, *TASKS[task].example[1:]])
+    example = TASKS[task].example
+    return Request(task, [image] * TASKS[task].images_asked, [text, *example[1:]][: len(example)])
 
 
 def _close(got: Any, expected: Any, tolerance: float) -> bool:

@@ -8,8 +8,10 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from vlops.core.files import digest_of
 from vlops.core.preprocessing import Wording
 from vlops.core.records import Record
+from vlops.core.script import Cue, Writing
 
 Result = dict[str, Any]
 
@@ -18,10 +20,19 @@ Result = dict[str, Any]
 class Encoded:
     """One image or text, encoded once however many pairs it joins."""
 
-    states: NDArray[np.float32]
+    # If the model has no encoder for its kind, its pixels or its tokens' ids.
+    states: NDArray[Any]
     embedding: NDArray[np.float32]
     # Of each of an image's states, if the model points at regions.
     boxes: NDArray[np.float32] | None = None
+    # Where each of a text's tokens starts and ends, in the characters of the tidied text.
+    offsets: Sequence[tuple[int, int]] = ()
+    # Whether the text was longer than the model reads.
+    truncated: bool = False
+
+
+# The other half of a pair, in a task that has only images or only texts.
+NOTHING = Encoded(np.zeros(0, np.int64), np.zeros(0, np.float32))
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,7 @@ class Score:
     """One example's part in a metric, which is the mean of these parts."""
 
     metric: str
+    # Empty for a metric such as BLEU, which has no parts and is one figure for `count` examples.
     example: str
     # The image that the example is about. Examples that share one are not independent.
     image: str
@@ -47,6 +59,7 @@ class Score:
     value: float
     # The value when the example is given another example's image.
     blind: float
+    count: int = 1
 
 
 class Model(Protocol):
@@ -62,6 +75,12 @@ class Model(Protocol):
 
     def fuse(self, head: str, pairs: Sequence[tuple[Encoded, Encoded]]) -> NDArray[np.float32]:
         """A head's outputs for each (image, text)."""
+
+    def write(self, cue: Cue, pairs: Sequence[tuple[Encoded, Encoded]]) -> list[Writing]:
+        """What the model writes after each (image, text)."""
+
+    def draw(self, texts: Sequence[Encoded]) -> list[tuple[NDArray[np.uint8], float]]:
+        """A picture for each text, and the mean chance of its codes."""
 
 
 # From images' digests to their encodings.
@@ -83,9 +102,20 @@ class Task(ABC):
     # The metrics that a gate judges by default. For every metric, higher is better.
     headline_metrics: ClassVar[tuple[str, ...]]
 
+    @property
+    def images_asked(self) -> int:
+        """How many of a record's images its request holds."""
+        return self.images_each
+
+    def images_of(self, record: Record) -> tuple[str, ...]:
+        return record.images[: self.images_asked]
+
     @abstractmethod
     def request(self, record: Record) -> list[str]:
-        """The texts that ask about a record, or none if it has no labels for this task."""
+        """The texts that ask about a record."""
+
+    def has_labels(self, record: Record) -> bool:
+        return bool(self.request(record))
 
     def requests(self, records: Sequence[Record]) -> list[list[str]]:
         """Those that a client would send for each, when these records are all that there is."""
@@ -100,9 +130,18 @@ class Task(ABC):
         return task in (self.name, *self.also_learns_from) and self.head in objectives
 
     def select(self, records: Iterable[Record]) -> list[Record]:
-        return [r for r in records if len(r.images) == self.images_each and self.request(r)]
+        return [r for r in records if len(r.images) == self.images_each and self.has_labels(r)]
+
+    def merge(self, records: Sequence[Record]) -> list[Record]:
+        """Selected records, with those that are scored as one example joined."""
+        return list(records)
+
+    def varied(self, record: Record, labels: Sequence[str], random: np.random.Generator) -> Record:
+        """A record as one step of training meets it."""
+        return record
 
     def texts(self, records: Iterable[Record]) -> list[str]:
+        """All that the model reads or writes as it learns from these."""
         return [text for record in self.select(records) for text in self.request(record)]
 
     def credits(self, record: Record) -> dict[str, float]:
@@ -121,6 +160,9 @@ class Task(ABC):
     def accepts(self, images: int, texts: int) -> bool:
         """Whether a request may hold this many of each."""
 
+    def check(self, texts: Sequence[str]) -> None:  # noqa: B027
+        """Refuse a request whose texts do not fit one another."""
+
     @abstractmethod
     def answer(self, model: Model, queries: Sequence[Query]) -> list[Result]: ...
 
@@ -135,11 +177,16 @@ def label_key(label: str) -> str:
     return " ".join(label.casefold().split())
 
 
+def subject(record: Record) -> str:
+    """The digest of the image that a record is about, or one of its own if it has none."""
+    return record.images[0] if record.images else digest_of(record.id)
+
+
 def group_by_image(records: Sequence[Record], size: int) -> list[dict[str, list[Record]]]:
     """Records by image, in even groups of `size` images or more (but under twice that)."""
     by_image: dict[str, list[Record]] = {}
     for record in records:
-        by_image.setdefault(record.images[0], []).append(record)
+        by_image.setdefault(subject(record), []).append(record)
     # Sorting digests shuffles the images, and the same way whatever the order of the records.
     images = sorted(by_image)
     count = max(1, len(images) // size)

@@ -9,8 +9,7 @@ import numpy as np
 from vlops.core.records import Record, Region
 from vlops.tasks.answers import Answered, pairs_of
 from vlops.tasks.base import Model, Query, Result
-
-LEAST_IOU = 0.5
+from vlops.tasks.boxes import LEAST_IOU, iou, region_at
 
 
 class Referring(Answered):
@@ -35,25 +34,17 @@ class Referring(Answered):
 
     def answer(self, model: Model, queries: Sequence[Query]) -> list[Result]:
         rows = iter(model.fuse(self.head, pairs_of(queries)))
-        return [{"regions": [_region(next(rows), *q.sizes) for _ in q.texts]} for q in queries]
+        return [
+            {"regions": [self.region(next(rows), text, *query.sizes) for text in query.typed]}
+            for query in queries
+        ]
+
+    def region(self, row: np.ndarray, words: str, size: tuple[int, int]) -> Result:
+        return region_at(row, row[4], size) | {"words": words}
 
     def judge(self, record: Record, result: Result) -> float:
         box = result["regions"][0]["box"]
         return float(any(iou(box, region.box) >= LEAST_IOU for region in record.regions))
-
-
-def iou(box: Sequence[float], other: Sequence[float]) -> float:
-    shared = _area([*map(max, box[:2], other[:2]), *map(min, box[2:], other[2:])])
-    return shared and shared / (_area(box) + _area(other) - shared)
-
-
-def _area(box: Sequence[float]) -> float:
-    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
-
-
-def _region(row: np.ndarray, size: tuple[int, int]) -> Result:
-    corners = np.sort(row[:4].clip(0, 1).reshape(2, 2), axis=0) * size
-    return {"box": [round(one) for one in corners.ravel().tolist()], "confidence": float(row[4])}
 
 
 def _expressions(record: Record) -> Iterator[Record]:

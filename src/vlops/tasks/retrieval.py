@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vlops.core.records import Record
+from vlops.tasks.answers import part
 from vlops.tasks.base import (
     Encoded,
     EncodeImages,
@@ -76,12 +77,11 @@ class Retrieval(Task):
         for cutoff in CUTOFFS:
             for row, (image, records) in enumerate(gallery.items()):
                 tags = tuple(sorted({tag for record in records for tag in record.tags}))
-                hits = (float(ranks[row] < cutoff) for ranks in text_ranks)
-                yield Score(f"image_to_text_r{cutoff}", image, image, tags, *hits)
+                hit, blind_hit = (float(ranks[row] < cutoff) for ranks in text_ranks)
+                yield Score(f"image_to_text_r{cutoff}", image, image, tags, hit, blind_hit)
             for _, column, record in links:
-                hits = (float(ranks[column] < cutoff) for ranks in image_ranks)
-                metric = f"text_to_image_r{cutoff}"
-                yield Score(metric, record.id, record.images[0], record.tags, *hits)
+                hits = (ranks[column] < cutoff for ranks in image_ranks)
+                yield part(f"text_to_image_r{cutoff}", record, *hits)
 
 
 def rerank(

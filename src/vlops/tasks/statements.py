@@ -1,11 +1,12 @@
-"""Classifying a statement about one image, as in SNLI-VE, or about two, as in NLVR2."""
+"""Classifying a statement: about one image (SNLI-VE), about two (NLVR2), or alone (GLUE)."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from vlops.core.preprocessing import Wording
 from vlops.core.records import Record
-from vlops.tasks.answers import Labelled, all_right, with_context
-from vlops.tasks.base import Result, Score, label_key
+from vlops.tasks.answers import Labelled, all_right, ranked, with_context
+from vlops.tasks.base import NOTHING, Model, Query, Result, Score, label_key
 
 
 class _Statements(Labelled):
@@ -39,3 +40,25 @@ class ImagePairs(_Statements):
         for record, score in judged:
             by_statement[self.request(record)[0]].append(score)
         return (all_right("consistency", scores) for scores in by_statement.values())
+
+
+class TextAlone(_Statements):
+    name = "text"
+    head = "classifying_text"
+    takes = "no image, and a sentence or a pair of sentences"
+    example = ("a red circle", "Is there a circle?")
+    images_each = 0
+
+    def request(self, record: Record) -> list[str]:
+        texts = [record.text or record.question, record.context]
+        return [text for text in texts if text] if texts[0] and record.label else []
+
+    def wordings(self, texts: Sequence[str]) -> list[Wording]:
+        return [(texts[0], texts[1]) if len(texts) == 2 else texts[0]]
+
+    def accepts(self, images: int, texts: int) -> bool:
+        return not images and texts in (1, 2)
+
+    def answer(self, model: Model, queries: Sequence[Query]) -> list[Result]:
+        rows = model.fuse(self.head, [(NOTHING, query.texts[0]) for query in queries])
+        return [{"answers": [ranked(row, model.labels[self.name])]} for row in rows]

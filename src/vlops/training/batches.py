@@ -4,6 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +12,18 @@ import torch
 from numpy.typing import NDArray
 
 from vlops.core.preprocessing import pad, to_tokens
-from vlops.core.recipes import Draw, Phase
+from vlops.core.recipes import Augmentation, Draw, Phase
 from vlops.core.records import Record
 from vlops.modeling.model import Model
+from vlops.modeling.querying import FINDERS
 from vlops.modeling.reading import Batch
 from vlops.tasks.base import Task, label_key
+from vlops.training.augmentation import joined, reframed
 from vlops.training.feature_store import Features
 from vlops.training.features import text_digest
 from vlops.training.records import RecordFile, selected
+from vlops.training.scripts import Scripts
+from vlops.training.things import things_of, with_spans_checked
 
 log = logging.getLogger(__name__)
 
@@ -29,49 +34,84 @@ class Examples:
     def __init__(
         self, task: Task, records: Iterable[Record], model: Model, features: Features, scratch: Path
     ) -> None:
-        self._task, self._features, self._tokenizer = task, features, model.tokenizer
-        self._records = RecordFile(selected(task, records), scratch)
-        labels = model.description.labels.get(task.name, [])
-        self._columns = {label_key(label): column for column, label in enumerate(labels)}
-        architecture = model.description.architecture
-        self._texts_are_stored = architecture.aligned and architecture.vision.frozen
+        self._task, self._features, self._model = task, features, model
+        self._architecture = model.description.architecture
+        self._labels = model.description.labels.get(task.name, [])
+        self._columns = {label_key(label): column for column, label in enumerate(self._labels)}
+        self._finds = bool(self._architecture.queries) and task.head in FINDERS
+        self._scripts = Scripts(model) if self._architecture.writer else None
+        chosen = selected(task, records)
+        if self._finds:
+            chosen = with_spans_checked(chosen, model.tokenizer)
+        self._records = RecordFile(chosen, scratch)
 
     def __len__(self) -> int:
         return len(self._records)
 
-    def batch(self, rows: Sequence[int] | NDArray) -> Batch:
-        task, records = self._task, [self._records[row] for row in rows]
+    def batch(
+        self, rows: Sequence[int] | NDArray, augment: Augmentation | None = None, seed: int = 0
+    ) -> Batch:
+        task = self._task
+        records, features = self._vary(rows, augment or Augmentation(), seed)
         pairs = [
             (image, wording)
             for record in records
-            for wording in task.wordings(task.request(record))
-            for image in record.images
+            for wording in task.wordings(task.request(record)) or [""]
+            for image in record.images or [""]
         ]
-        tokens = to_tokens(self._tokenizer, [wording for _, wording in pairs])
-        ids, mask = pad([np.array(text.ids) for text in tokens])
+        has_texts = any(wording for _, wording in pairs)
+        tokens = to_tokens(self._model.tokenizer, [wording for _, wording in pairs])
+        ids, mask = pad([np.array(text.ids if has_texts else [], np.int64) for text in tokens])
         words, _ = pad([np.array([-1 if n is None else n for n in t.word_ids]) for t in tokens])
         images, image_index = np.unique([image for image, _ in pairs], return_inverse=True)
 
-        texts, text_index = np.unique(ids, axis=0, return_inverse=True)
+        texts, text_index = np.unique([str(text.ids) for text in tokens], return_inverse=True)
         written_for = np.zeros((len(texts), len(images)), bool)
         written_for[text_index, image_index] = True
 
-        digests = [(image, text_digest(wording)) for image, wording in pairs]
+        digests = [(image or "0", text_digest(wording)) for image, wording in pairs]
         targets, offered = pad([np.array(task.target(r, self._columns), "f4") for r in records])
         arrays = {
-            "features": self._features.read(images),
+            "features": features,
             "image_index": image_index,
             "ids": ids,
             "mask": mask,
-            "words": np.where(mask, words, -1),
+            "words": np.where(mask, words, -1) if has_texts else ids,
             "positive": written_for[text_index],
             "owners": np.array([[int(one[:15], 16) for one in both] for both in digests]),
             "targets": targets,
             "offered": offered,
         }
-        if self._texts_are_stored:
+        if self._architecture.stores_texts:
             arrays["text_features"] = self._features.read(text for _, text in digests)
-        return Batch(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+        if self._scripts and task.head != "concepts":
+            arrays |= self._scripts.of(task, records, tokens, features, image_index)
+        batch = Batch(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+        if self._finds:
+            batch = replace(batch, things=things_of(task, records, tokens, self._columns))
+        return batch
+
+    def _vary(
+        self, rows: Sequence[int] | NDArray, augment: Augmentation, seed: int
+    ) -> tuple[list[Record], NDArray]:
+        """The records as this step meets them, and the features of their images, in order."""
+        task, random = self._task, np.random.default_rng([seed, *rows])
+        records = [task.varied(self._records[row], self._labels, random) for row in rows]
+        if augment.join > 1 and task.name == "grounding":
+            for number, row in enumerate(rows):
+                others = random.permutation(self._records.about_same_image(row))
+                more = (self._records[other] for other in others[: random.integers(augment.join)])
+                records[number] = joined(records[number], more, self._model.tokenizer)
+        images = sorted({image for record in records for image in record.images})
+        features = self._features.read(images) if images else np.zeros(0, "f4")
+        if (augment.flip or augment.crop) and task.head in FINDERS:
+            for number, image in enumerate(images):
+                own = [n for n, record in enumerate(records) if record.images[0] == image]
+                before = [records[n] for n in own]
+                after, features[number] = reframed(before, features[number], augment, random)
+                for n, record in zip(own, after, strict=True):
+                    records[n] = record
+        return records, features
 
 
 class Mixer:
@@ -79,6 +119,7 @@ class Mixer:
 
     def __init__(self, phase: Phase, examples: Mapping[str, Examples], seed: int) -> None:
         self._examples, self._batch_size, self._seed = examples, phase.batch_size, seed
+        self._augment = phase.augment
         self.draws: list[Draw] = list(phase.mix.values())
         tasks = {draw.task for draw in self.draws}
         self.epoch = sum(math.ceil(len(examples[task]) / phase.batch_size) for task in tasks)
@@ -103,7 +144,7 @@ class Mixer:
                 if not turn or draw.task not in orders:
                     size, seed = self._batch_size, self._seed
                     orders[draw.task] = shuffled_batches(len(examples), size, seed, epoch)
-                yield draw, examples.batch(orders[draw.task][turn])
+                yield draw, examples.batch(orders[draw.task][turn], self._augment, step)
             taken[draw.task] += 1
 
 

@@ -57,7 +57,7 @@ class Encoder:
         vision = self.vision
         frozen: list[object] = []
         if vision.frozen:
-            frozen += [self.revisions[vision.backbone], vision.grid, self.max_tokens]
+            frozen += [self.revisions[vision.backbone], vision.grid, vision.pooled, self.max_tokens]
         if vision.frozen and vision.regions and vision.detector:
             frozen += [self.revisions[vision.detector], vision.regions.least, vision.regions.most]
         return digest_of([vision.image_size, frozen, code_digest("preprocessing", "features")])

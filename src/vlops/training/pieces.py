@@ -45,6 +45,9 @@ class InPieces:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._network, name)
 
+    def for_head(self, head: str) -> "InPieces":
+        return InPieces(self._network.for_head(head), self._size, self._calls)
+
     def look(self, stored: Tensor) -> Tensor:
         look = self._network.look
         if self._network.architecture.vision.frozen or has_batch_norm(self._network):

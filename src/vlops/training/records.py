@@ -6,8 +6,11 @@ import weakref
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from vlops.core.project import Project
@@ -33,13 +36,15 @@ class Streamed:
 
 
 class RecordFile:
-    """Records in a temporary file, to be read in any order. Only their offsets are in memory."""
+    """Records in a temporary file, to be read in any order. Memory holds 16 bytes for each."""
 
     def __init__(self, records: Iterable[Record], folder: Path) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._offsets = array("q", [0])
+        self._images = array("q")
         for record in records:
+            self._images.append(int(record.images[0][:15], 16) if record.images else 0)
             size = self._file.write(AS_JSON.dump_json(record, exclude_defaults=True))
             self._offsets.append(self._offsets[-1] + size)
         self._file.flush()
@@ -50,6 +55,16 @@ class RecordFile:
     def __getitem__(self, row: int) -> Record:
         start, end = self._offsets[row : row + 2]
         return AS_JSON.validate_json(os.pread(self._file.fileno(), end - start, start))
+
+    def about_same_image(self, row: int) -> list[int]:
+        """The other rows."""
+        images, order = np.frombuffer(self._images, np.int64), self._order
+        first, last = images.searchsorted([images[row], images[row] + 1], sorter=order)
+        return [other for other in order[first:last].tolist() if other != row]
+
+    @cached_property
+    def _order(self) -> NDArray[np.int64]:
+        return np.frombuffer(self._images, np.int64).argsort(kind="stable")
 
 
 def selected(task: Task, records: Iterable[Record]) -> Iterator[Record]:

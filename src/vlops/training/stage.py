@@ -4,15 +4,17 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer
 
-from vlops.core.preprocessing import Wording
+from vlops.core.preprocessing import Wording, to_tokens
 from vlops.core.project import Project
 from vlops.core.recipes import Draw, Phase
 from vlops.core.records import Record, Split
+from vlops.core.script import BECAUSE, END
 from vlops.modeling.encoders.aligned import aligned_tokenizer
 from vlops.modeling.model import Description, Model, describe
 from vlops.modeling.objectives import OBJECTIVES
@@ -20,7 +22,9 @@ from vlops.modeling.tokenizer import (
     TEXTS_CHECKED,
     check_coverage,
     learn_tokenizer,
+    learn_writers_tokenizer,
     pretrained_tokenizer,
+    writers_tokenizer,
 )
 from vlops.serving.bundle import TOKENIZER
 from vlops.tasks import TASKS
@@ -175,8 +179,12 @@ def _starting_model(
     for name in sorted({draw.task for draw in draws}):
         check_coverage(tokenizer, _spread(_wordings(records, [name]), TEXTS_CHECKED))
 
+    facts: dict[str, object] = {"tasks": tasks, "labels": labels, "heads": sorted(heads)}
+    if (writer := description.architecture.writer) and writer.vocabulary == "seen":
+        known = describe(start).vocabulary if start else []
+        facts["vocabulary"] = sorted({*known, *_tokens_seen(tokenizer, records, tasks)})
+
     torch.manual_seed(seed)
-    facts = {"tasks": tasks, "labels": labels, "heads": sorted(heads)}
     model = Model(description.model_copy(update=facts), tokenizer, project.root)
     if start:
         model.inherit(start)
@@ -186,14 +194,27 @@ def _starting_model(
 def _tokenizer(
     project: Project, description: Description, records: Iterable[Record], start: Path | None
 ) -> Tokenizer:
-    text = description.architecture.text
+    text, writer = description.architecture.text, description.architecture.writer
     if text.backbone:
-        load = aligned_tokenizer if description.architecture.aligned else pretrained_tokenizer
+        load = writers_tokenizer if writer else pretrained_tokenizer
+        load = aligned_tokenizer if description.architecture.aligned else load
         return load(description.folder(text.backbone, project.root), text.max_tokens)
     if start:
         return Tokenizer.from_file(str(start / TOKENIZER))
-    texts = (one for task, record in _chosen(records, list(TASKS)) for one in task.request(record))
-    return learn_tokenizer(texts, text.max_tokens)
+    learn = learn_writers_tokenizer if writer else learn_tokenizer
+    return learn(_texts(records, list(TASKS)), text.max_tokens)
+
+
+def _texts(records: Iterable[Record], tasks: Sequence[str]) -> Iterator[str]:
+    for record in records:
+        yield from dict.fromkeys(text for task in tasks for text in TASKS[task].texts([record]))
+
+
+def _tokens_seen(tokenizer: Tokenizer, records: Iterable[Record], tasks: Sequence[str]) -> set[int]:
+    texts, seen = chain([BECAUSE], _texts(records, tasks)), {tokenizer.token_to_id(END)}
+    while some := list(islice(texts, TEXTS_CHECKED)):
+        seen.update(token for text in to_tokens(tokenizer, some) for token in text.ids)
+    return seen
 
 
 def _choose_labels(task: Task, records: Iterable[Record], limit: int) -> list[str]:

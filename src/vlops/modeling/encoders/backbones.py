@@ -71,7 +71,9 @@ class Backbone(ImageEncoder):
         elif folder is None or "architecture" in read_json(folder / "config.json"):
             self.network = _Timm(vision, folder)
         else:
-            self.network = _Transformers(folder)
+            self.network = _Transformers(folder, vision.pooled)
+        if vision.pooled and not isinstance(self.network, _Transformers):
+            raise UsageError("vision.pooled needs a transformers model as the backbone.")
         self.measure(vision)
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -127,9 +129,9 @@ class _Timm(nn.Module):
 
 
 class _Transformers(nn.Module):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, pooled: bool) -> None:
         super().__init__()
-        self.normalize = Normalize.of(folder)
+        self.normalize, self.pooled = Normalize.of(folder), pooled
         model = load_transformers_model(folder)
         self.is_detector = model.config.model_type == "detr"
         self.model = getattr(model, "backbone" if self.is_detector else "vision_model", model)
@@ -141,7 +143,10 @@ class _Transformers(nn.Module):
         if self.is_detector:
             last_map, _ = self.model(images, torch.ones_like(images[:, 0]))[-1]
             return last_map
-        return self.model(pixel_values=images, **self.options).last_hidden_state
+        output = self.model(pixel_values=images, **self.options)
+        if self.pooled:
+            return torch.cat([output.pooler_output[:, None], output.last_hidden_state], dim=1)
+        return output.last_hidden_state
 
 
 def load_transformers_model(folder: Path, kind: str = "AutoModel") -> Any:

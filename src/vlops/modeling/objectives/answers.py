@@ -1,5 +1,7 @@
 """Objectives that give a task's answer: a label, a choice or a box."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -16,7 +18,7 @@ from vlops.modeling.objectives.base import (
 from vlops.modeling.pairs import Pairs
 from vlops.modeling.reading import Reading
 from vlops.modeling.stack import mlp
-from vlops.tasks.referring import LEAST_IOU
+from vlops.tasks.boxes import LEAST_IOU
 
 BOX_WEIGHT = 2
 
@@ -26,11 +28,12 @@ class Labelling(Head):
 
     # How many rows make up a record.
     rows = 1
+    labelled = True
 
-    def __init__(self, network: Network, labels: int) -> None:
+    def __init__(self, network: Network, labels: Sequence[str]) -> None:
         super().__init__()
         self.head = transform(self.rows * network.width, 2 * network.width)
-        self.labels = nn.Linear(2 * network.width, labels)
+        self.labels = nn.Linear(2 * network.width, len(labels))
 
     def predict(self, pairs: Pairs) -> Tensor:
         return self.labels(self.head(self.read(pairs.pooled))).float()

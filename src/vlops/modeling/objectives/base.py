@@ -19,6 +19,9 @@ class Outcome(NamedTuple):
 
 
 class Head(nn.Module):
+    # Whether it is made with its task's labels, and has a row for each in `self.labels`.
+    labelled = False
+
     def predict(self, pairs: Pairs) -> Tensor:
         """What the bundle gives for each pair, if the head is served."""
         raise NotImplementedError

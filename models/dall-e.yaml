@@ -1,0 +1,43 @@
+description: Draws a picture's codes from left to right (Ramesh et al. 2021)
+wiring: encoder-decoder
+writer: {}
+fusion_layers: 0
+vision: {backbone: codebook, pretrained: false, frozen: false}
+tasks: [text_to_image]
+
+pretrain:
+  mix:
+    codebook: {task: text_to_image, objectives: {reconstruction: 1}}
+
+finetune:
+  mix:
+    pictures: {task: text_to_image, objectives: {drawing: 1}}
+
+sizes:
+  tiny:
+    vision: {image_size: 32, grid: 4}
+    codes: {levels: [5, 5, 5, 5], channels: 32}
+    text: {layers: 3, max_tokens: 32}
+    width: 64
+    dropout: 0
+    pretrain: {steps: 2000, batch_size: 32, learning_rate: 4e-3}
+    finetune: {steps: 2000, batch_size: 32, learning_rate: 4e-3}
+
+  small:
+    vision: {image_size: 64, grid: 8}
+    text: {layers: 4, max_tokens: 32}
+    width: 128
+    decoding: {temperature: 1}
+    pretrain: {steps: 3000, batch_size: 32, learning_rate: 2e-3}
+    finetune: {steps: 3000, max_epochs: 10, batch_size: 32, learning_rate: 2e-3}
+
+  base:
+    vision: {image_size: 256, grid: 32}
+    codes: {levels: [8, 8, 8, 4, 4], channels: 256}
+    text: {layers: 12, max_tokens: 256}
+    width: 768
+    heads: 12
+    expansion: 4
+    decoding: {temperature: 1}
+    pretrain: {steps: 300000, batch_size: 512, learning_rate: 1e-4}
+    finetune: {steps: 430000, batch_size: 1024, micro_batch_size: 8, learning_rate: 4.5e-4}

@@ -1,0 +1,71 @@
+"""Objectives of a writer: its next token, and the concepts that it is told of first."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vlops.core.script import ANSWER
+from vlops.modeling.objectives.base import Head, Outcome
+from vlops.modeling.reading import Reading
+from vlops.modeling.stack import mlp
+from vlops.modeling.writing import Writing
+
+# Each concept starts out as rare.
+CONCEPT_BIAS = -6.0
+
+
+class NextToken(Head):
+    """The vocabulary is projected only where a token is written."""
+
+    def __init__(self, network: Writing) -> None:
+        super().__init__()
+
+    def loss(self, reading: Reading) -> Outcome:
+        logits, errors, _ = self._errors(reading)
+        return Outcome(errors.mean(), logits)
+
+    def answer_loss(self, reading: Reading) -> Outcome:
+        """On the answer alone, which is otherwise a small part of a long explanation's loss."""
+        _, errors, segments = self._errors(reading)
+        return Outcome(errors[segments == ANSWER].sum() / len(reading.batch.ids))
+
+    def _errors(self, reading: Reading) -> tuple[Tensor, Tensor, Tensor]:
+        """For each written token: the logits, the loss, and the segment that it follows."""
+        if "errors" not in reading.shared:
+            batch, network = reading.batch, reading.network
+            assert batch.written is not None and batch.segments is not None
+            written = batch.written[:, 1:]
+            logits = network.logits(reading.clean.fused.texts.states[:, :-1][written])
+            wanted = network.columns[batch.ids[:, 1:][written]]
+            errors = F.cross_entropy(logits, wanted, reduction="none")
+            reading.shared["errors"] = logits, errors, batch.segments[:, :-1][written]
+        return reading.shared["errors"]
+
+
+class ConceptFinding(Head):
+    """It reads the backbone's own features, so training the writer does not move what it finds."""
+
+    labelled = True
+
+    def __init__(self, network: Writing, labels: Sequence[str]) -> None:
+        super().__init__()
+        width = network.feature_width
+        self.first_norm, self.norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.mlp, self.pool = mlp(width, width // 2, width), nn.Linear(width, 1)
+        self.labels = nn.Linear(width, len(labels))
+        nn.init.constant_(self.labels.bias, CONCEPT_BIAS)
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = self.first_norm(features)
+        states = self.norm(features + self.mlp(features))
+        return self.labels((self.pool(states).softmax(dim=1) * states).sum(dim=1)).float()
+
+    def loss(self, reading: Reading) -> Outcome:
+        logits, wanted = (
+            self(reading.sight.features)[reading.batch.image_index],
+            reading.batch.targets,
+        )
+        return Outcome(
+            F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") / len(logits)
+        )

@@ -1,0 +1,122 @@
+"""Phrase grounding: the boxes of the things that a sentence names."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vlops.core.errors import UsageError
+from vlops.core.preprocessing import Wording, tidy
+from vlops.core.records import Record
+from vlops.tasks.answers import Asked, pairs_of, part
+from vlops.tasks.base import EncodeImages, Model, Query, Result, Score
+from vlops.tasks.boxes import LEAST_IOU, iou, region_at
+
+Span = tuple[int, int]
+
+CUTOFFS = (1, 5, 10)
+# With no phrases to find, these decide which boxes are given, and which words each is given.
+LEAST_CONFIDENCE = 0.5
+LEAST_SHARE_OF_BEST_TOKEN = 0.3
+
+
+class Grounding(Asked):
+    """The head gives a row for each query: its box, then its chance of being each token's."""
+
+    name = "grounding"
+    head = "grounding"
+    takes = "one image, then a sentence and, if you like, phrases of it to find"
+    example = ("a red circle and a blue square",)
+    headline_metrics = ("any_box_r1",)
+
+    def request(self, record: Record) -> list[str]:
+        text, spans = record.wording, _named(record)
+        return [text, *(text[start:end] for start, end in spans)] if text and spans else []
+
+    def wordings(self, texts: Sequence[str]) -> list[Wording]:
+        return [texts[0]]
+
+    def accepts(self, images: int, texts: int) -> bool:
+        return images == 1 and texts > 0
+
+    def check(self, texts: Sequence[str]) -> None:
+        _locate(texts)
+
+    def answer(self, model: Model, queries: Sequence[Query]) -> list[Result]:
+        results = []
+        for query, rows in zip(queries, model.fuse(self.head, pairs_of(queries)), strict=True):
+            spans = zip(query.typed[1:], _locate(query.typed), strict=True)
+            found = [_find(query, rows, span) | {"words": phrase} for phrase, span in spans]
+            results.append({"regions": found or list(_find_all(query, rows))})
+        return results
+
+    def score(
+        self, model: Model, records: Sequence[Record], encode_images: EncodeImages
+    ) -> Iterator[Score]:
+        for record, *results in self.replies(model, records, encode_images):
+            for number, ((start, end), boxes) in enumerate(_named(record).items()):
+                phrase = replace(record, id=f"{record.id}:{start}-{end}")
+                merged = [*np.min(boxes, axis=0)[:2], *np.max(boxes, axis=0)[2:]]
+                for protocol, wanted in (("any_box", boxes), ("merged_boxes", [merged])):
+                    ranks = [_first_hit(one["regions"][number], wanted) for one in results]
+                    for cutoff in CUTOFFS:
+                        yield part(f"{protocol}_r{cutoff}", phrase, *(n < cutoff for n in ranks))
+
+
+def tokens_in(span: Span, offsets: Sequence[Span]) -> list[int]:
+    return [n for n, (start, end) in enumerate(offsets) if max(start, span[0]) < min(end, span[1])]
+
+
+def _named(record: Record) -> dict[Span, list[Sequence[float]]]:
+    """The boxes of each phrase, in the order of the text."""
+    boxes = defaultdict(list)
+    for region in record.regions:
+        for span in () if region.crowd else region.spans:
+            boxes[span].append(region.box)
+    return dict(sorted(boxes.items()))
+
+
+def _locate(texts: Sequence[str]) -> list[Span]:
+    """Each phrase's next place after the one before it, as whole words if it has such a place."""
+    sentence, spans, after = tidy(texts[0]), [], 0
+    for number, phrase in enumerate(texts[1:], 2):
+        text = re.escape(tidy(phrase))
+        patterns = (re.compile(one, re.IGNORECASE) for one in (rf"(?<!\w){text}(?!\w)", text))
+        matches = (one.search(sentence, start) for one in patterns for start in (after, 0))
+        if not (match := next(filter(None, matches), None)):
+            raise UsageError(f"Text {number} is not a part of the first text, as a phrase must be.")
+        spans.append(match.span())
+        after = match.end()
+    return spans
+
+
+def _find(query: Query, rows: NDArray, span: Span) -> Result:
+    if not (tokens := tokens_in(span, query.texts[0].offsets)):
+        return {"box": None, "confidence": 0.0, "candidates": []}
+    chances = rows[:, 4:][:, tokens]
+    best = np.argsort(-chances.max(axis=1), kind="stable")[: max(CUTOFFS)]
+    candidates = [region_at(rows[n], min(1, chances[n].sum()), *query.sizes) for n in best]
+    return {**candidates[0], "candidates": candidates}
+
+
+def _find_all(query: Query, rows: NDArray) -> Iterator[Result]:
+    sentence, offsets = tidy(query.typed[0]), query.texts[0].offsets
+    words = [word.span() for word in re.finditer(r"\w+", sentence)]
+    tokens = [tokens_in(word, offsets) for word in words]
+    for row in sorted(rows, key=lambda row: -row[4:].sum()):
+        if (confidence := min(1, row[4:].sum())) < LEAST_CONFIDENCE:
+            break
+        named = row[4:] >= LEAST_SHARE_OF_BEST_TOKEN * row[4:].max()
+        own = (word for word, some in zip(words, tokens, strict=True) if named[some].any())
+        text = " ".join(sentence[start:end] for start, end in own)
+        yield region_at(row, confidence, *query.sizes) | {"words": text}
+
+
+def _first_hit(region: Result, wanted: Sequence[Sequence[float]]) -> float:
+    for rank, candidate in enumerate(region["candidates"]):
+        if any(iou(candidate["box"], box) >= LEAST_IOU for box in wanted):
+            return rank
+    return np.inf
