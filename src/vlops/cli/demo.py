@@ -11,7 +11,7 @@ from rich.rule import Rule
 
 from vlops.cli.audit_output import describe_lineage
 from vlops.cli.common import Json, show, table
-from vlops.cli.models import scores_table
+from vlops.cli.model_output import scores_table
 from vlops.cli.release import describe_verdict
 from vlops.cli.status import describe_status
 from vlops.core.errors import UsageError

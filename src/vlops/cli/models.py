@@ -2,13 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
-from rich.console import RenderableType
-from rich.table import Table
 
 from vlops.cli.common import Json, current_project, show, table
+from vlops.cli.model_output import describe_evaluation, describe_result, scores_table
 from vlops.core.errors import RefusedError, UsageError
 
 commands = typer.Typer()
@@ -29,6 +28,7 @@ def list_models(context: typer.Context, as_json: Json = False) -> None:
     """List the project's recipes and versions."""
     from vlops.core.recipes import recipe_files
     from vlops.core.settings import read_yaml
+    from vlops.evaluation.showing.figures import figure
     from vlops.ledger.chain import Ledger
     from vlops.ledger.versions import list_versions
     from vlops.tasks import TASKS
@@ -44,7 +44,7 @@ def list_models(context: typer.Context, as_json: Json = False) -> None:
             version.time[:16].replace("T", " "),
             version.provenance["evaluate"]["plan"]["split"],
             ", ".join(
-                f"{metric} {scores[metric]:.1%}"
+                f"{metric} {figure(metric, scores[metric])}"
                 for task, scores in version.scores.items()
                 for metric in TASKS[task].headline_metrics
             ),
@@ -104,6 +104,9 @@ def predict(
         Path | None, typer.Option("--input", help="JSON Lines of `task`, `image` and `text`.")
     ] = None,
     env: Annotated[str | None, typer.Option(help="Ask this environment's Triton.")] = None,
+    draw: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the result, as in out.png.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Ask a model, from its bundle or through Triton."""
@@ -111,12 +114,14 @@ def predict(
 
     project = current_project(context)
     if file is None:
-        result = prediction.predict(project, ref, task, images or (), texts or (), env)
+        result = prediction.predict(project, ref, task, images or (), texts or (), env, draw)
         names = [image.name for image in images or ()]
-        show(as_json, result, *describe_result(result, names, texts or []))
+        show(as_json, result, *describe_result(result, names, texts or [], draw))
         return
     if images or texts:
         raise UsageError("Give either --input, or --image and --text.")
+    if draw:
+        raise UsageError("--draw shows one request. Give it by --image and --text, not --input.")
     failures = 0
     for result in prediction.predict_file(project, ref, file, task, env):
         failures += "error" in result
@@ -131,54 +136,19 @@ def evaluate(
     ref: Ref,
     data: Annotated[list[str], typer.Option(metavar="NAME[@N]", help="The dataset to score on.")],
     split: Literal["train", "val", "test"] = "test",
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a page of the best and worst cases.")
+    ] = None,
+    predictions: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Write the generated texts in COCO's caption format."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Score a version on a dataset."""
     from vlops.evaluation.versions import evaluate_version
 
-    result = evaluate_version(current_project(context), ref, data, split)
+    result = evaluate_version(current_project(context), ref, data, split, report, predictions)
     title = f"{result.version} on the {split} split of {', '.join(result.datasets)}"
-    show(as_json, result, title, scores_table(result.scores))
-
-
-def describe_evaluation(ref: str, provenance: dict[str, Any]) -> list[RenderableType]:
-    plan = provenance["plan"]
-    title = f"{ref} on the {plan['split']} split of {', '.join(plan['datasets'])}"
-    return [title, scores_table(provenance["scores"])]
-
-
-def scores_table(scores: dict[str, dict[str, dict[str, float]]]) -> Table:
-    rows = (
-        (task, metric, f"{row['value']:.1%}", f"{row['blind']:.1%}", row["count"])
-        for task, metrics in scores.items()
-        for metric, row in metrics.items()
-    )
-    return table(("task", "metric", "score", "images shuffled", "examples"), rows)
-
-
-def describe_result(
-    result: dict[str, Any], images: list[str], texts: list[str]
-) -> list[RenderableType]:
-    parts: list[RenderableType] = []
-    if answers := result.get("answers", result.get("classes")):
-        # A choice has one answer, which is to the first text.
-        about, subjects = ("text", texts) if "answers" in result else ("image", images)
-        pairs = zip(subjects, answers, strict=False)
-        rows = [(subject, one["answer"], f"{one['confidence']:.1%}") for subject, one in pairs]
-        parts.append(table((about, "answer", "confidence"), rows))
-    elif "regions" in result:
-        pairs = zip(texts, result["regions"], strict=True)
-        rows = [(text, str(one["box"]), f"{one['confidence']:.1%}") for text, one in pairs]
-        parts.append(table(("text", "left, top, right, bottom", "confidence"), rows))
-    elif images and texts:
-        rows = [
-            (image, text, f"{match:.1%}")
-            for image, matches in zip(images, result["match"], strict=True)
-            for text, match in zip(texts, matches, strict=True)
-        ]
-        parts.append(table(("image", "text", "match"), rows))
-    else:
-        parts.append(f"Embedded {len(images) + len(texts)}. --json prints the embeddings.")
-    if result.get("truncated"):
-        parts.append("A text was longer than the model reads, and its end was cut.")
-    return [*parts, f"Answered by {result['version']}"]
+    written = (f"Wrote {path}" for path in result.files)
+    show(as_json, result, title, scores_table(result.scores), *written)

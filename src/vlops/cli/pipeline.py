@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from vlops.cli.common import Json, current_project, show, table
-from vlops.cli.models import describe_evaluation
+from vlops.cli.model_output import describe_evaluation
 from vlops.core.errors import VlopsError
 from vlops.core.project import Runner
 

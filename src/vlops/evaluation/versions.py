@@ -1,19 +1,25 @@
 """Scoring a registered version."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from vlops.core.errors import RefusedError
 from vlops.core.project import Project
-from vlops.core.records import Split
+from vlops.core.records import Record, Split
 from vlops.core.settings import listed
 from vlops.data.datasets import Dataset, open_dataset
+from vlops.data.shards import ImageStore
 from vlops.data.splits import overlap
 from vlops.evaluation.scores import score_bundle, summarize
+from vlops.evaluation.showing.captions import check_predictions, write_predictions
+from vlops.evaluation.showing.report import write_report
+from vlops.evaluation.showing.targets import check_target
 from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import Version, ancestry, find_version
-from vlops.serving.bundle import verify_bundle
+from vlops.serving.bundle import Manifest, verify_bundle
+from vlops.serving.runtime import Runtime
+from vlops.tasks import TASKS
 
 
 @dataclass(frozen=True)
@@ -21,19 +27,54 @@ class Evaluation:
     version: str
     datasets: list[str]
     scores: dict[str, dict[str, dict[str, float]]]
+    # The report and the predictions, if they were asked for.
+    files: list[Path] = field(default_factory=list)
 
 
 def evaluate_version(
-    project: Project, ref: str, data: Sequence[str], split: Split = "test"
+    project: Project,
+    ref: str,
+    data: Sequence[str],
+    split: Split = "test",
+    report: Path | str | None = None,
+    predictions: Path | str | None = None,
 ) -> Evaluation:
+    """`report` is a page to write, and `predictions` a folder for the texts in COCO's formats."""
+    if report is not None:
+        check_target(Path(report), (".html", ".htm"))
     ledger = Ledger.of(project)
     version = find_version(ledger, ref)
     datasets = [open_dataset(project, name) for name in listed(data)]
     if split != "train":
         for ancestor in ancestry(ledger, version):
             refuse_overlap(project, datasets, split, ancestor.trained_on, ancestor.ref)
-    scores = score_bundle(project, fetch_bundle(project, version), datasets, split)
-    return Evaluation(version.ref, [dataset.ref for dataset in datasets], summarize(scores))
+    bundle, refs = fetch_bundle(project, version), [dataset.ref for dataset in datasets]
+    if report is None and predictions is None:
+        return Evaluation(
+            version.ref, refs, summarize(score_bundle(project, bundle, datasets, split))
+        )
+
+    examples = _examples(Manifest.read(bundle).tasks, datasets, split)
+    if predictions is not None:
+        check_predictions(Path(predictions), examples)
+    scores = score_bundle(project, bundle, datasets, split)
+    runtime, images, files = Runtime(bundle), ImageStore(project), []
+    if report is not None:
+        title = f"{version.ref} on the {split} split of {', '.join(refs)}"
+        write_report(Path(report), title, scores, examples, runtime, images)
+        files.append(Path(report))
+    if predictions is not None:
+        files += write_predictions(Path(predictions), examples, runtime, images)
+    return Evaluation(version.ref, refs, summarize(scores), files)
+
+
+def _examples(
+    tasks: Sequence[str], datasets: Sequence[Dataset], split: Split
+) -> dict[str, list[Record]]:
+    """By task, the records that are scored, under the ids that the scores give them."""
+    records = [replace(r, id=f"{d.name}/{r.id}") for d in datasets for r in d.records(split)]
+    merged = {name: TASKS[name].merge(TASKS[name].select(records)) for name in tasks}
+    return {name: chosen for name, chosen in merged.items() if chosen}
 
 
 def refuse_overlap(

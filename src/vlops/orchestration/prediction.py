@@ -7,11 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from vlops.core.errors import RefusedError, UsageError, VlopsError
+from vlops.core.files import atomic
 from vlops.core.project import Project
 from vlops.core.settings import OneOrMany, Settings, listed, split_ref
+from vlops.evaluation.showing.drawing import SUFFIXES, check_drawable, draw_result
+from vlops.evaluation.showing.targets import check_target
 from vlops.evaluation.versions import fetch_bundle
 from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import find_version
+from vlops.release.state import read_state
+from vlops.serving.bundle import Manifest
 from vlops.serving.runtime import Request, Runtime
 from vlops.tasks.base import Result
 
@@ -34,11 +39,21 @@ def predict(
     images: Sequence[Path | str] = (),
     texts: Sequence[str] = (),
     environment: str | None = None,
+    draw: Path | str | None = None,
 ) -> Result:
-    request = Request(task, [Path(image).read_bytes() for image in listed(images)], listed(texts))
+    """The result of one request. `draw` is an image file in which to show it."""
+    files = [Path(image) for image in listed(images)]
+    if draw is not None:
+        check_target(Path(draw), SUFFIXES, files)
+        if task := task or _only_task(project, ref, environment):
+            check_drawable(task)
+    request = Request(task, [file.read_bytes() for file in files], listed(texts))
     [result] = _open(project, ref, environment)([request])
     if isinstance(result, VlopsError):
         raise result
+    if draw is not None:
+        with atomic(Path(draw)) as draft:
+            draw_result(str(task), result, request.images, request.texts).save(draft, quality=92)
     return result
 
 
@@ -65,6 +80,15 @@ def predict_file(
                     {"error": str(result)} if isinstance(result, VlopsError) else result
                 )
             yield from results.values()
+
+
+def _only_task(project: Project, ref: str, environment: str | None) -> str | None:
+    """What a request that names no task gets, unless it is refused."""
+    ledger, (model, number) = Ledger.of(project), split_ref(ref)
+    if environment and not number and (live := read_state(ledger, environment, model).live):
+        ref = f"{model}@{live}"
+    tasks = Manifest.read(project.store.fetch(find_version(ledger, ref).bundle_key)).tasks
+    return tasks[0] if len(tasks) == 1 else None
 
 
 def _open(project: Project, ref: str, environment: str | None) -> Ask:

@@ -1,0 +1,1 @@
+"""Showing results to people: as pictures, as a page, and as files for other tools."""
