@@ -44,7 +44,7 @@ def list_models(context: typer.Context, as_json: Json = False) -> None:
             version.time[:16].replace("T", " "),
             version.provenance["evaluate"]["plan"]["split"],
             ", ".join(
-                f"{metric} {figure(metric, scores[metric])}"
+                f"{task} {metric} {figure(metric, scores[metric])}"
                 for task, scores in version.scores.items()
                 for metric in TASKS[task].headline_metrics
             ),

@@ -11,8 +11,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from pycocotools import mask as rle
 
-from vlops.core.errors import UsageError
+from vlops.core.errors import UsageError, unknown
 from vlops.core.images import decode_image
+from vlops.tasks import TASKS
 from vlops.tasks.base import Result
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
@@ -34,6 +35,8 @@ HEAT = (255, 196, 0)
 
 
 def check_drawable(task: str) -> None:
+    if task not in TASKS:
+        raise unknown("task", task, DRAWN)
     if task not in DRAWN:
         raise UsageError(f"A result of {task} has nothing to draw. These have: {', '.join(DRAWN)}.")
 
@@ -130,7 +133,7 @@ def draw_attention(
     photo: Image.Image, attention: Sequence[object], sides: tuple[int, int] = SIDES
 ) -> Image.Image:
     """The photo, darker where it was not looked at and yellow where it was looked at most."""
-    picture, weights = fitted(photo, sides), np.float32(attention)
+    picture, weights = fitted(photo, sides), np.array(attention, np.float32)
     cells = weights.reshape(math.isqrt(weights.size), -1) / weights.max()
     # The model sees the whole photo squashed to a square, so its grid stretches over all of it.
     smooth = Image.fromarray(cells).resize(picture.size, Image.Resampling.BICUBIC)
@@ -183,7 +186,8 @@ def _padded(picture: Image.Image, width: int, height: int) -> Image.Image:
 
 def _wrap(text: str, size: int, width: int, most: int) -> list[str]:
     """Lines that fit a width, broken at spaces where there are any."""
-    rest, lines = " ".join(text.split()), []
+    rest = " ".join(text.split())
+    lines: list[str] = []
     while rest and len(lines) < most:
         ends = accumulate(map(_font(size).getlength, rest[:width]))
         end = sum(1 for right in ends if right <= width) or 1

@@ -132,7 +132,8 @@ def compare(
         ]
         said, truth = [] if found else ["nothing"], [] if true else ["nothing"]
     elif "pictures" in result:
-        pictures, truth = [("prediction", *drawing.made_pictures(result)), ("truth", photos[0])], []
+        [made], truth = drawing.made_pictures(result), []
+        pictures = [("prediction", made), ("truth", photos[0])]
     elif task.name == "explanation":
         attention = result["answers"][0]["attention"]
         pictures.insert(0, ("attention", drawing.draw_attention(photos[0], attention, SIDES)))
