@@ -13,6 +13,8 @@ from vlops.core.errors import InconclusiveError, RefusedError, UsageError, Vlops
 from vlops.core.project import Project
 from vlops.data.datasets import open_dataset
 from vlops.data.importing import add_dataset
+from vlops.evaluation.explanations.settings import StudySettings
+from vlops.evaluation.explanations.versions import study_version
 from vlops.evaluation.versions import evaluate_version
 from vlops.monitoring.status import read_status
 from vlops.orchestration.init import init_project
@@ -30,6 +32,7 @@ __all__ = [
     "InconclusiveError",
     "Project",
     "RefusedError",
+    "StudySettings",
     "UsageError",
     "VlopsError",
     "add_dataset",
@@ -54,6 +57,7 @@ __all__ = [
     "running_triton",
     "search",
     "served_at",
+    "study_version",
     "take_down",
     "trace_image",
     "update_index",

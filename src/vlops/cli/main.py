@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 
 from vlops import __version__
-from vlops.cli import audit, data, demo, kubeflow, ledger, models, pipeline, release, search
+from vlops.cli import audit, data, demo, kubeflow, ledger, models, pipeline, release, search, study
 from vlops.core.errors import VlopsError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (demo, pipeline, kubeflow, data, models, search, release, audit, ledger):
+for module in (demo, pipeline, kubeflow, data, models, study, search, release, audit, ledger):
     app.add_typer(module.commands)
 
 

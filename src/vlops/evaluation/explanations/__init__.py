@@ -1,0 +1,1 @@
+"""NLX-GPT's evaluations of explanations, which need other models as judges, and so torch."""
