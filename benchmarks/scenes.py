@@ -41,8 +41,8 @@ RUNS = {
 }
 
 
-def save_resnet(folder: Path) -> None:
-    model = load_model(folder / "runs/albef/finetune/checkpoint", folder)
+def save_resnet(folder: Path, trained_by: str = "albef") -> None:
+    model = load_model(folder / "runs" / trained_by / "finetune/checkpoint", folder)
     save_for_hf(model.network.backbone.network.model, folder / "resnet", safe_serialization=True)
 
 

@@ -31,11 +31,16 @@ MODELS = {
 }
 
 
-def add_data(project: Path, data: Path) -> None:
+def add_questions(project: Path, data: Path) -> None:
     v7w, command = data / "visual7w", [sys.executable, "-m", "vlops", "-C", project, "data", "add"]
     lists = [f"--split-list={file}" for file in v7w.glob("photos-*.txt")]
     layout = ["--columns=image,question,choices", "--set=right_choice=0", f"--images={v7w}/images"]
     subprocess.run([*command, "v7w", *sorted(v7w.glob("v7w.*.txt")), *layout, *lists], check=True)
+
+
+def add_data(project: Path, data: Path) -> None:
+    add_questions(project, data)
+    command = [sys.executable, "-m", "vlops", "-C", project, "data", "add"]
     # Seven of these photos are also among Visual7W's val and test photos, and so stay held out.
     captions = [data / "coco/captions.json", "--set=split=train", "--repair-splits"]
     subprocess.run([*command, "coco", *captions], check=True)

@@ -32,7 +32,7 @@ sizes:
 
   small:
     vision: {backbone: facebook/dinov2-small, grid: 8}
-    text: {backbone: sentence-transformers/all-MiniLM-L6-v2, layers: 6, frozen_layers: 6, max_tokens: 128}
+    text: {backbone: sentence-transformers/all-MiniLM-L6-v2, layers: 2, frozen_layers: 2, max_tokens: 128}
     width: 192
     heads: 6
     fusion_layers: 2

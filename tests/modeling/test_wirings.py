@@ -4,8 +4,8 @@ import pytest
 import torch
 import transformers
 from modeling.tiny import (
+    ENCODERS,
     IMAGES,
-    RECIPES,
     RECORDS,
     SMALL,
     Pixels,
@@ -41,7 +41,7 @@ def predictions(model, task, records):
 
 @pytest.mark.parametrize(
     ("recipe", "settings"),
-    [(name, {}) for name in RECIPES] + [(name, DETECTED) for name in ("oscar", "vilbert", "vlmo")],
+    [(name, {}) for name in ENCODERS] + [(name, DETECTED) for name in ("oscar", "vilbert", "vlmo")],
 )
 @torch.no_grad()
 def test_padding_and_batch_mates_change_no_prediction(recipe, settings, root):

@@ -14,12 +14,14 @@ from vlops.core.project import TEMPLATE, Project
 from vlops.core.recipes import recipe_files, resolve_recipe
 from vlops.core.records import Record, Region
 from vlops.modeling.model import Description, Model
-from vlops.modeling.objectives import HEADS
-from vlops.modeling.tokenizer import learn_tokenizer
+from vlops.modeling.objectives import head_classes
+from vlops.modeling.tokenizer import learn_tokenizer, learn_writers_tokenizer
 from vlops.tasks import TASKS
 from vlops.training.batches import Examples
 
 RECIPES = list(recipe_files(Project(TEMPLATE)))
+DECODERS = ["dall-e", "mdetr", "nlx-gpt", "unit", "x-lxmert"]
+ENCODERS = [name for name in RECIPES if name not in DECODERS]
 SMALL = {
     "hidden_size": 32,
     "num_hidden_layers": 2,
@@ -68,10 +70,11 @@ def tiny_model(name, root=Path(), **settings):
         architecture=architecture,
         revisions=dict.fromkeys(architecture.checkpoints, ""),
         labels={task.name: ["no", "yes"] for task in TASKS.values() if task.labelled},
-        heads=list(HEADS),
+        heads=list(head_classes(architecture)),
     )
     torch.manual_seed(0)
-    return Model(description, learn_tokenizer(TEXTS, 16), root).eval()
+    learn = learn_writers_tokenizer if architecture.writer else learn_tokenizer
+    return Model(description, learn(TEXTS, 16), root).eval()
 
 
 def batch_of(model, task="retrieval", records=RECORDS):

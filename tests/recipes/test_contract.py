@@ -1,6 +1,7 @@
 """What every recipe promises: it trains, exports and answers for each of its tasks."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from vlops.core.errors import UsageError
 from vlops.core.files import read_json
 from vlops.data.datasets import open_dataset
 from vlops.data.importing import add_dataset
-from vlops.data.scenes import write_scenes
+from vlops.data.scenes import LABELS, write_scenes
 from vlops.data.shards import ImageStore
 from vlops.orchestration.init import init_project
 from vlops.orchestration.params import save_changes
@@ -22,19 +23,34 @@ from vlops.release.rehearsal import rehearse
 from vlops.serving.runtime import Request, Runtime, _close
 from vlops.tasks import TASKS
 
-LABELS = ("retrieval", "vqa", "classification", "pairs", "choice", "grounding", "classes")
 BRIEFLY = {"steps": 7, "batch_size": 4}
-# What no recipe has at `tiny`.
+# Export takes most of the time, and takes less for one layer and for patches than for a ResNet.
+PATCHES = {"backbone": "patches", "grid": 4}
+LIGHT = {"vision": PATCHES, "fusion_layers": 1}
+# That, and what no recipe has at `tiny`.
 SETTINGS = {
-    "albef": {"pretrain": BRIEFLY | {"momentum": {"queue": 6}}},
-    "clip": {"references": 32},
+    **dict.fromkeys(("flava", "lxmert", "vilbert", "villa", "vilt"), LIGHT),
+    "dall-e": {"text": {"layers": 1}, "decoding": {"temperature": 1}},
+    "x-lxmert": {"fusion_layers": 1},
+    "mdetr": {"vision": PATCHES, "text": {"layers": 0}},
+    "unit": {"vision": PATCHES, "queries": {"layers": 1}},
+    "nlx-gpt": {
+        "vision": {"backbone": "detr", "pretrained": True, "frozen": True},
+        "text": {"layers": 1},
+        "writer": {"vocabulary": "seen", "concepts": 4},
+        "decoding": {"beams": 2},
+        "pretrain": BRIEFLY | {"mix": {"concepts": {"weight": 1}}},
+    },
+    "albef": LIGHT | {"pretrain": BRIEFLY | {"momentum": {"queue": 6}}},
+    "clip": {"vision": PATCHES, "references": 32},
     "oscar": {
+        "fusion_layers": 1,
         "vision": {
             "backbone": "detr",
             "pretrained": True,
             "frozen": True,
             "regions": {"detector": "detr", "least": 1, "most": 6},
-        }
+        },
     },
 }
 
@@ -42,7 +58,7 @@ SETTINGS = {
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     project = init_project(tmp_path_factory.mktemp("recipes") / "shop")
-    add_dataset(project, "scenes", write_scenes(project.root / "scenes", 150, tasks=LABELS))
+    add_dataset(project, "scenes", write_scenes(project.root / "scenes", 150, tasks=list(LABELS)))
     save_detector(project.root / "detr")
     return project
 
@@ -67,13 +83,21 @@ def test_a_recipe_trains_exports_and_answers(shop, photos, name):
     assert runtime.manifest.tasks == list(scores) == tiny_recipe(name).tasks
     for task in map(TASKS.get, scores):
         for metric in task.headline_metrics:
-            assert all(0 <= scores[task.name][metric][key] <= 1 for key in ("value", "blind"))
-        mine = Request(task.name, photos[: task.images_each], task.example)
+            most = 10 if metric == "cider_d" else 1
+            assert all(0 <= scores[task.name][metric][key] <= most for key in ("value", "blind"))
+        mine = Request(task.name, photos[: task.images_asked], task.example)
         longer = [f"{text} and a blue square" for text in task.example]
-        mate = Request(task.name, photos[-task.images_each :], longer)
+        mate = Request(task.name, photos[::-1][: task.images_asked], longer)
         [alone], [_, batched, _] = runtime.answer([mine]), runtime.answer([mate, mine, mate])
         assert _close(batched, json.loads(json.dumps(alone, allow_nan=False)), 1e-4)
-    records = open_dataset(shop, "scenes").records("train")[:150]
+        if task.head == "writing":
+            assert task.said(batched) == task.said(alone)
+        if task.example:
+            too_long, empty = ([text, *task.example[1:]] for text in ("red " * 99, " "))
+            cut, refused = runtime.answer([replace(mine, texts=one) for one in (too_long, empty)])
+            assert cut["truncated"]
+            assert "Text 1 needs 1 to" in str(refused)
+    records = open_dataset(shop, "scenes").records("train")[:200]
     assert list(rehearse(runtime.folder, records, ImageStore(shop)).latencies) == list(scores)
 
 
@@ -107,6 +131,9 @@ def test_clip_starts_as_the_checkpoint_that_it_is_given(shop, photos, kind, step
     assert best["confidence"] == pytest.approx(chances.max().item(), abs=1e-3)
 
 
+FLIPPING = {"augment": {"flip": True}}
+
+
 def drawing(task, objective):
     return {"finetune": {"mix": {"odd": {"task": task, "objectives": {objective: 1}}}}}
 
@@ -121,6 +148,13 @@ def drawing(task, objective):
         ("uniter", drawing("retrieval", "answering"), "needs the labels of vqa"),
         ("uniter", drawing("choice", "contrastive"), "texts that are true of their images"),
         ("uniter", drawing("retrieval", "tag_matching"), "tags: true"),
+        ("unit", drawing("vqa", "grounding"), "queries and fusion_layers"),
+        ("albef", drawing("vqa", "writing"), "a model with a writer"),
+        ("mdetr", drawing("vqa", "masked_language"), "no decoder or codebook"),
+        ("nlx-gpt", drawing("captioning", "concepts"), "needs the labels of concepts"),
+        ("nlx-gpt", {"vision": SETTINGS["nlx-gpt"]["vision"], "writer": {"concepts": 4}}, "pretr"),
+        ("mdetr", {"vision": SETTINGS["nlx-gpt"]["vision"], "pretrain": FLIPPING}, "flipped"),
+        ("dall-e", {"pretrain": {"steps": 0}}, "codebook has to be learned"),
         ("oscar", SETTINGS["oscar"] | {"precision": "int8"}, "finds other regions"),
         (
             "clip",

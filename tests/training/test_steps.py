@@ -1,6 +1,6 @@
 import pytest
 import torch
-from modeling.tiny import RECIPES, batch_of, tiny_model, tiny_recipe
+from modeling.tiny import ENCODERS, batch_of, tiny_model, tiny_recipe
 from torch.distributions import Categorical, kl_divergence
 
 from vlops.modeling.reading import Lesson
@@ -65,7 +65,7 @@ def test_the_adversarial_step_gives_the_gradients_of_the_released_procedure(adve
     torch.testing.assert_close(ours, gradients(model), atol=1e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", ENCODERS)
 def test_every_pass_of_an_adversary_meets_the_same_corruptions(name):
     model, recipe = tiny_model(name).train(), tiny_recipe(name)
     step = Step(model, phase_with(adversary={"target": "both", "step_size": 1e-9, "passes": 2}))

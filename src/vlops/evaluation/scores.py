@@ -14,7 +14,7 @@ from vlops.core.files import digest_of
 from vlops.core.preprocessing import to_pixels
 from vlops.core.progress import progress
 from vlops.core.project import Project
-from vlops.core.records import Split
+from vlops.core.records import Record, Split
 from vlops.data.datasets import Dataset
 from vlops.data.shards import ImageStore
 from vlops.serving.bundle import Manifest, bundle_digest
@@ -69,15 +69,18 @@ def summarize(scores: pa.Table) -> dict[str, dict[str, dict[str, float]]]:
     return summary
 
 
+def examples_of(
+    tasks: Sequence[str], datasets: Sequence[Dataset], split: Split
+) -> dict[str, list[Record]]:
+    """By task, the records that are scored, under the ids that the scores give them."""
+    records = [replace(r, id=f"{d.name}/{r.id}") for d in datasets for r in d.records(split)]
+    merged = {name: TASKS[name].merge(TASKS[name].select(records)) for name in tasks}
+    return {name: chosen for name, chosen in merged.items() if chosen}
+
+
 def _score(project: Project, bundle: Path, datasets: Sequence[Dataset], split: Split) -> pa.Table:
     tasks = Manifest.read(bundle).tasks
-    records = [
-        replace(record, id=f"{dataset.name}/{record.id}")
-        for dataset in datasets
-        for record in dataset.records(split)
-    ]
-    merged = {name: TASKS[name].merge(TASKS[name].select(records)) for name in tasks}
-    selections = {name: chosen for name, chosen in merged.items() if chosen}
+    selections = examples_of(tasks, datasets, split)
     if not selections:
         raise RefusedError(
             f"The {split} split of {', '.join(dataset.ref for dataset in datasets)} has no labels "

@@ -1,17 +1,17 @@
 """Scoring a registered version."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vlops.core.errors import RefusedError
 from vlops.core.project import Project
-from vlops.core.records import Record, Split
+from vlops.core.records import Split
 from vlops.core.settings import listed
 from vlops.data.datasets import Dataset, open_dataset
 from vlops.data.shards import ImageStore
 from vlops.data.splits import overlap
-from vlops.evaluation.scores import score_bundle, summarize
+from vlops.evaluation.scores import examples_of, score_bundle, summarize
 from vlops.evaluation.showing.captions import check_predictions, write_predictions
 from vlops.evaluation.showing.report import write_report
 from vlops.evaluation.showing.targets import check_target
@@ -19,7 +19,6 @@ from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import Version, ancestry, find_version
 from vlops.serving.bundle import Manifest, verify_bundle
 from vlops.serving.runtime import Runtime
-from vlops.tasks import TASKS
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def evaluate_version(
             version.ref, refs, summarize(score_bundle(project, bundle, datasets, split))
         )
 
-    examples = _examples(Manifest.read(bundle).tasks, datasets, split)
+    examples = examples_of(Manifest.read(bundle).tasks, datasets, split)
     if predictions is not None:
         check_predictions(Path(predictions), examples)
     scores = score_bundle(project, bundle, datasets, split)
@@ -66,15 +65,6 @@ def evaluate_version(
     if predictions is not None:
         files += write_predictions(Path(predictions), examples, runtime, images)
     return Evaluation(version.ref, refs, summarize(scores), files)
-
-
-def _examples(
-    tasks: Sequence[str], datasets: Sequence[Dataset], split: Split
-) -> dict[str, list[Record]]:
-    """By task, the records that are scored, under the ids that the scores give them."""
-    records = [replace(r, id=f"{d.name}/{r.id}") for d in datasets for r in d.records(split)]
-    merged = {name: TASKS[name].merge(TASKS[name].select(records)) for name in tasks}
-    return {name: chosen for name, chosen in merged.items() if chosen}
 
 
 def refuse_overlap(

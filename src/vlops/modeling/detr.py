@@ -32,13 +32,12 @@ class Detr:
         if read_json(folder / "config.json").get("model_type") != "detr":
             raise UsageError(f"queries.start must be a DETR model, and {folder} is not.")
         self._model = load_transformers_model(folder, "DetrForObjectDetection")
-        config, width = self._model.config, architecture.width
-        shape = config.d_model, config.encoder_attention_heads, config.encoder_ffn_dim / width
-        if shape != (width, architecture.heads, architecture.expansion):
+        config, width = self._model.config, self._model.config.d_model
+        shape = width, config.encoder_attention_heads, config.encoder_ffn_dim / width
+        if shape != (architecture.width, architecture.heads, architecture.expansion):
             raise UsageError(
-                "To start from this DETR, set width to {}, heads to {} and expansion to {:g}.".format(
-                    *shape[:2], config.encoder_ffn_dim / config.d_model
-                )
+                f"To start from this DETR, set width to {shape[0]}, heads to {shape[1]} and "
+                f"expansion to {shape[2]:g}."
             )
         # By its label's key, each class's weights and bias. The background's key is None.
         head = self._model.class_labels_classifier

@@ -173,7 +173,7 @@ class Querying(Network):
         """Every layer's queries. A head's own come first."""
         rows, parts = memory.stream.states.shape[0], []
         if own := self.asker.queries:
-            # Starting from the text saves a decoder that knows only images from learning to find it.
+            # It starts from the text, which a decoder that knows only images is slow to find.
             parts.append((said.mean()[:, None].expand(-1, len(own.weight), -1), own.weight))
         if self.things and (self.fusion.blocks or not own):
             blank = memory.stream.states.new_zeros(rows, *self.things.weight.shape)
@@ -181,7 +181,7 @@ class Querying(Network):
         elif self.fusion.blocks or not own:
             parts.append((seen.states, self.widen(self.positions)))
         states, positions = (torch.cat(some, dim=-2) for some in zip(*parts, strict=True))
-        decoder, layers = self.asker.decoder or self.decoder, []
+        decoder, layers = self.asker.decoder or self.decoder, [] if self.things else [states]
         for block in decoder.blocks:
             states = block(states, Packing(None), memory, positions)
             layers.append(states)

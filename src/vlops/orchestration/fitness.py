@@ -16,7 +16,7 @@ NEED_IMAGE_STATES = (
     "tower_classes",
     "referring",
 )
-# Their rows are not all a text that is true of an image, as an encoder's objectives would take them.
+# An encoder's other objectives take each row to be a text that is true of its image.
 NOT_TRUE_TEXTS = (
     "choice",
     "pairs",

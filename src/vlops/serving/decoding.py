@@ -44,7 +44,7 @@ def decode(
 ) -> list[Beam]:
     """The best continuation of each opening. `past` has one slot, which nothing attends to."""
     tokens, mask = (one[:, ::-1] for one in pad([opening[::-1] for opening in openings]))
-    tokens, mask = np.ascontiguousarray(tokens[:, None]), np.pad(mask, ((0, 0), (1, 0)))
+    tokens, mask = tokens[:, None].copy(), np.pad(mask, ((0, 0), (1, 0)))
     everyone = [_Row(generator(settings, one), [Beam(int(one[-1, 1]))], []) for one in openings]
     rows = list(everyone)
     for remaining in reversed(range(most_tokens)):

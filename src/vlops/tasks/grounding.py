@@ -81,15 +81,14 @@ def _named(record: Record) -> dict[Span, list[Sequence[float]]]:
 
 def _locate(texts: Sequence[str]) -> list[Span]:
     """Each phrase's next place after the one before it, as whole words if it has such a place."""
-    sentence, spans, after = tidy(texts[0]), [], 0
+    sentence, spans, before = tidy(texts[0]), [], (0, 0)
     for number, phrase in enumerate(texts[1:], 2):
         text = re.escape(tidy(phrase))
         patterns = (re.compile(one, re.IGNORECASE) for one in (rf"(?<!\w){text}(?!\w)", text))
-        matches = (one.search(sentence, start) for one in patterns for start in (after, 0))
+        matches = (one.search(sentence, start) for one in patterns for start in (*before[::-1], 0))
         if not (match := next(filter(None, matches), None)):
             raise UsageError(f"Text {number} is not a part of the first text, as a phrase must be.")
-        spans.append(match.span())
-        after = match.end()
+        spans.append(before := match.span())
     return spans
 
 

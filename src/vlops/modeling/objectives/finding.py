@@ -22,6 +22,8 @@ from vlops.tasks.base import label_key
 from vlops.tasks.detection import ATTRIBUTE
 
 TEMPERATURE = 0.07
+# If cells are the queries, several learn each thing below the last layer, which is much quicker.
+CELLS_PER_THING = 4
 
 
 class Grounding(Head):
@@ -46,7 +48,8 @@ class Grounding(Head):
     def _matched_loss(self, reading: Reading) -> tuple[Outcome, Matches]:
         things, pairs = things_in(reading), reading.clean
         boxes, logits, likeness = _ground(pairs, pairs.queries)
-        matches = match(logits, boxes, things.names, things.boxes, things.real)
+        helpers = 1 if reading.network.things else CELLS_PER_THING
+        matches = match(logits, boxes, things.names, things.boxes, things.real, helpers)
         total = (
             name_loss(logits, things.names, matches)[0]
             + box_loss(boxes, things.boxes, matches)

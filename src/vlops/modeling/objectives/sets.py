@@ -30,10 +30,13 @@ class Matches(NamedTuple):
 
 
 @torch.no_grad()
-def match(logits: Tensor, boxes: Tensor, names: Tensor, wanted: Tensor, real: Tensor) -> Matches:
+def match(
+    logits: Tensor, boxes: Tensor, names: Tensor, wanted: Tensor, real: Tensor, helpers: int = 1
+) -> Matches:
     """`logits` and centred `boxes` are (rows, layers, queries, …), and the rest (rows, things, …).
 
-    The last logit stands for nothing, and has no column in `names`.
+    The last logit stands for nothing, and has no column in `names`. In every layer but the last,
+    each thing is matched with `helpers` queries.
     """
     chances = logits.softmax(dim=-1)[..., :-1].flatten(1, 2)
     boxes = boxes.flatten(1, 2)
@@ -45,10 +48,11 @@ def match(logits: Tensor, boxes: Tensor, names: Tensor, wanted: Tensor, real: Te
     # A run that diverges is reported by its loss.
     tables = costs.nan_to_num().unflatten(1, logits.shape[1:3]).cpu().numpy()
     found = [
-        (row, layer, query, thing)
+        (row, layer, query, thing % count)
         for row, count in enumerate(real.sum(dim=1).tolist())
         for layer, table in enumerate(tables[row])
-        for query, thing in zip(*linear_sum_assignment(table[:, :count]), strict=True)
+        for copies in [helpers if layer < logits.shape[1] - 1 else 1]
+        for query, thing in np.transpose(linear_sum_assignment(np.tile(table[:, :count], copies)))
     ]
     return Matches(*torch.from_numpy(np.array(found, np.int64).reshape(-1, 4).T).to(logits.device))
 
