@@ -36,12 +36,12 @@ sizes:
     queries: {start: facebook/detr-resnet-50, layers: 6}
     dropout: 0
     finetune:
-      steps: 1500
+      steps: 900
       max_epochs: 3
       batch_size: 16
       learning_rate: 5e-4
-      pretrained_rate: 0.1
-      mix: {detection: {weight: 0.5}}
+      pretrained_rate: 0.3
+      mix: {detection: {weight: 0.2}}
 
   base:
     vision: {backbone: facebook/detr-resnet-50, frozen: false, image_size: 800}

@@ -43,7 +43,7 @@ class Eager:
 @pytest.fixture(scope="module")
 @torch.no_grad()
 def twins(tmp_path_factory):
-    """Our writer, and a GPT-2 with the same weights. Both end their texts at all kinds of lengths."""
+    """Our writer, and a GPT-2 with the same weights. Their texts end at many lengths."""
     root, tokenizer = tmp_path_factory.mktemp("gpt2"), tiny_model("nlx-gpt").tokenizer
     shape = {"n_embd": 32, "n_layer": 2, "n_head": 4, "vocab_size": tokenizer.get_vocab_size()}
     ends = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}

@@ -59,7 +59,8 @@ class Pairs:
     @cached_property
     def pooled(self) -> Tensor:
         if self.fused.queries is not None:
-            return self.fused.queries[:, -1, 0]
+            # Of a text, little would otherwise get through a decoder that began as a detector's.
+            return self.fused.queries[:, -1, 0] + self.fused.texts.mean()
         pooling, texts = self.network.architecture.pooling, self.fused.texts
         if pooling == "product":
             return texts.states[:, 0] * self.fused_images.states[:, 0]
