@@ -5,12 +5,18 @@ Flickr8k's splits. One pretraining serves both, and leaves out e-SNLI-VE's held-
 """
 
 import csv
+import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
-from building import add_rows
+from building import add_rows, build
+from results import record
 
 from vlops import api
+from vlops.core.files import read_json
+from vlops.evaluation.explanations.study import study_explanations
+from vlops.serving.runtime import Request, Runtime
 
 COMMAND = "python benchmarks/nlx.py DATA FOLDER"
 CAPTIONS = {
@@ -27,6 +33,20 @@ EXPLANATIONS = {
     "finetune": {"data": "nli"},
     "decoding": {"beams": 1},
 }
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+# Smaller judges and fewer queries than the default, to suit two cores.
+STUDY = api.StudySettings(
+    predictor=MINILM,
+    steps=400,
+    learning_rate=1e-4,
+    embedder=MINILM,
+    queries=20,
+    photos=100,
+    questions=200,
+)
+# Measured on the same files: the nearest training photos' caption, and a bag of words.
+BASELINES = {"cider_d": 42.0, "bleu_4": 12.7, "accuracy": 63.3}
+TARGETS = {"cider_d": "65", "bleu_4": "24", "accuracy": "above the text-only baseline"}
 
 
 def hypotheses(folder: Path) -> list[dict[str, Any]]:
@@ -65,3 +85,52 @@ def make_projects(data: Path, folder: Path) -> tuple[api.Project, api.Project]:
         add_rows(projects[-1], "captions", train, flickr / "images")
         add_rows(projects[-1], other, rows, flickr / "images")
     return projects[0], projects[1]
+
+
+def report(title: str, scores: dict[str, Any], judged: tuple[str, ...] = ()) -> None:
+    for metric, row in scores.items():
+        ours, peer = 100 * row["value"], BASELINES[metric] if metric in judged else None
+        blind = f", and {100 * row['blind']:.1f} with the images shuffled" if "blind" in row else ""
+        record(
+            f"{title} {metric}",
+            ours=ours,
+            peer=peer,
+            unit=f"times 100, on {row['count']} examples{blind}",
+            ratio=peer and ours / peer,
+            target=TARGETS[metric] if peer else "none",
+            command=COMMAND,
+        )
+
+
+def score_captions(project: api.Project) -> None:
+    scores = read_json(build(project, "captions", CAPTIONS) / "provenance.json")["scores"]
+    report("Flickr8k captions,", scores["captioning"], ("cider_d", "bleu_4"))
+
+
+def score_explanations(project: api.Project, photos: Path) -> None:
+    scores = read_json(build(project, "explanations", EXPLANATIONS) / "provenance.json")["scores"]
+    report("e-SNLI-VE,", scores["explanation"], ("accuracy",))
+    bundle, nli = project.root / "runs/explanations/export/bundle", api.open_dataset(project, "nli")
+    for name, figures in study_explanations(project, bundle, [nli], settings=STUDY)[
+        "scores"
+    ].items():
+        report(f"e-SNLI-VE, {name}", figures)
+    runtime, tests = Runtime(bundle), [row for row in hypotheses(photos) if row["split"] == "test"]
+    for row in tests[::800]:
+        photo = (photos / "images" / row["image"]).read_bytes()
+        [result] = runtime.answer([Request(None, [photo], [row["text"]])])
+        print(row, [result["answers"][0][key] for key in ("answer", "explanation")])
+
+
+def main(data: Path, folder: Path) -> None:
+    captions, explanations = make_projects(data, folder)
+    score_captions(captions)
+    pretrained = captions.root / "runs/captions/pretrain"
+    shutil.copytree(
+        pretrained, explanations.root / "runs/explanations/pretrain", dirs_exist_ok=True
+    )
+    score_explanations(explanations, data / "flickr8k")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

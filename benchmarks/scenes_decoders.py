@@ -87,10 +87,11 @@ def _best_fit(inside: np.ndarray, shape: str) -> float:
     return max(fits)
 
 
-def facts_right(task: Any, asked: Any, result: dict) -> float:
+def facts_right(task: Any, asked: Any, result: dict, trait: int | None = None) -> float:
     if task.name == "text_to_image":
         drawn = Image.open(io.BytesIO(base64.b64decode(result["pictures"][0]["png"])))
-        return agreement(read_back(np.asarray(drawn)), set(FACT.findall(asked.caption)))
+        sides = read_back(np.asarray(drawn)), FACT.findall(asked.caption)
+        return agreement(*({f if trait is None else (f[trait], f[2]) for f in s} for s in sides))
     said, [true] = task.said(result), task.references(asked)
     if task.name == "translation":
         return said == true
@@ -112,12 +113,15 @@ def figures(project: api.Project, bundle: Path, data: str, split: Any) -> Iterat
             yield name, metric, scores[metric]["value"], scores[metric]["blind"]
         if task.head in ("writing", "drawing"):
             records, graphs = task.merge(task.select(dataset.records(split))), runtime.graphs
-            replies = task.replies(graphs.serving(name), records, partial(encode, graphs))
+            replies = list(task.replies(graphs.serving(name), records, partial(encode, graphs)))
             both = [
                 [facts_right(task, asked, one) for one in results] for asked, *results in replies
             ]
             yield name, "facts", *map(fmean, zip(*both, strict=True))
         if task.head == "drawing":
+            for trait, column in (("colours", 0), ("shapes", 1)):
+                both = [[facts_right(task, r, one, column) for one in rest] for r, *rest in replies]
+                yield name, trait, *map(fmean, zip(*both, strict=True))
             real = [(to_pixels(files.read(r.images[0]), size), r.caption) for r in records]
             read = (agreement(read_back(pixels), set(FACT.findall(text))) for pixels, text in real)
             yield name, "facts read from the real scenes", fmean(read), 0

@@ -16,12 +16,12 @@ finetune:
 sizes:
   tiny:
     vision: {image_size: 32, grid: 4}
-    codes: {levels: [5, 5, 5, 5], channels: 32}
+    codes: {channels: 48}
     text: {layers: 3, max_tokens: 32}
     width: 64
     dropout: 0
-    pretrain: {steps: 2000, batch_size: 32, learning_rate: 4e-3}
-    finetune: {steps: 2000, batch_size: 32, learning_rate: 4e-3}
+    pretrain: {steps: 6000, batch_size: 16, learning_rate: 3e-3}
+    finetune: {steps: 2500, batch_size: 32, learning_rate: 4e-3, weight_decay: 0.2}
 
   small:
     vision: {image_size: 64, grid: 8}

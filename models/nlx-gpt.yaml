@@ -21,8 +21,12 @@ sizes:
     text: {layers: 2, max_tokens: 32}
     width: 64
     dropout: 0
-    pretrain: {steps: 600, batch_size: 32, learning_rate: 3e-3}
-    finetune: {steps: 900, batch_size: 32, learning_rate: 3e-3}
+    pretrain: {steps: 400, batch_size: 32, learning_rate: 3e-3}
+    finetune:
+      steps: 1500
+      batch_size: 32
+      learning_rate: 3e-3
+      mix: {explanation: {weight: 5, objectives: {writing_answers: 0.3}}}
 
   small:
     vision: {backbone: google/siglip-base-patch16-224, pooled: true, grid: 7}

@@ -5,7 +5,7 @@ writer: null
 shared_attention: true
 
 sizes:
-  tiny: {text: {layers: 1}, fusion_layers: 2}
+  tiny: {text: {layers: 1}, fusion_layers: 2, decoding: {refinements: 16}}
   small:
     text: {backbone: sentence-transformers/all-MiniLM-L6-v2, layers: 6, frozen_layers: 6}
     fusion_layers: 2

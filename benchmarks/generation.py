@@ -1,0 +1,192 @@
+"""Generation and fine-tuning beside transformers: python benchmarks/generation.py DATA FOLDER
+
+FOLDER is the one that nlx.py has filled. Both sides have its captioner's weights, in float32, and
+the same vocabulary of seen tokens.
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+import transformers
+from building import add_rows
+from nlx import hypotheses
+from results import record
+
+from vlops import api
+from vlops.core.files import write_json
+from vlops.core.preprocessing import pad, to_pixels
+from vlops.core.script import CAPTION, Cue, Decoding
+from vlops.modeling.gpt2 import MATRICES, NORMS
+from vlops.modeling.model import load_model
+from vlops.orchestration.stages import run_stage
+from vlops.serving.bundle import Manifest
+from vlops.serving.generating import Generator
+from vlops.serving.sessions import open_graph
+from vlops.tasks.base import NOTHING, Encoded
+
+COMMAND = "python benchmarks/generation.py DATA FOLDER"
+PHOTOS, ROUNDS = 32, 3
+# Of the fine-tuning: so many photos, with so many hypotheses each, as in VQA-X.
+TUNED_PHOTOS, EACH, EPOCHS = 64, 1, 5
+STAGES = ("plan", "extract", "pretrain", "finetune")
+
+
+def as_gpt2(network) -> transformers.GPT2LMHeadModel:
+    """Its ids are our columns. A caption's segment is folded into the positions."""
+    end = int(network.columns[-1])
+    config = transformers.GPT2Config(
+        vocab_size=len(network.writable),
+        n_layer=len(network.decoder.blocks),
+        n_positions=len(network.positions.weight),
+        add_cross_attention=True,
+        **dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), end),
+        **dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0),
+    )
+    cross = {"q_attn": ["query"], "c_attn": ["key", "value"], "c_proj": ["output"]}
+    matrices = MATRICES | {
+        f"crossattention.{theirs}": [f"cross_attention.layer.{one}" for one in ours]
+        for theirs, ours in cross.items()
+    }
+    peer = transformers.GPT2LMHeadModel(config).eval()
+    body = peer.transformer
+    with torch.no_grad():
+        body.wte.weight.copy_(network.words(network.writable))
+        body.wpe.weight.copy_(network.positions.weight + network.segments.weight[CAPTION])
+        body.ln_f.load_state_dict(network.decoder.norm.state_dict())
+        for block, layer in zip(network.decoder.blocks, body.h, strict=True):
+            for theirs, names in matrices.items():
+                parts = list(map(block.get_submodule, names))
+                layer.get_submodule(theirs).weight.copy_(torch.cat([p.weight for p in parts]).T)
+                layer.get_submodule(theirs).bias.copy_(torch.cat([p.bias for p in parts]))
+            for theirs, name in (NORMS | {"ln_cross_attn": "cross_attention.norm"}).items():
+                layer.get_submodule(theirs).load_state_dict(block.get_submodule(name).state_dict())
+    return peer
+
+
+def timed(work: Callable) -> tuple[float, object]:
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def generation(flickr: Path, root: Path) -> None:
+    """From images' states to greedy captions, which must be the same on both sides."""
+    model = load_model(root / "runs/captions/finetune/checkpoint", root)
+    bundle = root / "runs/captions/export/bundle"
+    network, peer = model.network, as_gpt2(model.network)
+    manifest = Manifest.read(bundle).model_copy(update={"decoding": Decoding()})
+    sessions = {file.stem: open_graph(file, "cpu") for file in bundle.glob("*.onnx")}
+    generator = Generator(sessions, model.tokenizer, manifest)
+    names = (flickr / "Flickr_8k.devImages.txt").read_text().split()[:PHOTOS]
+    pixels = [
+        to_pixels((flickr / "images" / one).read_bytes(), manifest.image_size) for one in names
+    ]
+    [states] = sessions["image"].run(["states"], {"pixels": np.stack(pixels)})
+
+    def ours(some: np.ndarray) -> list[list[int]]:
+        pairs = [(Encoded(one, NOTHING.embedding), NOTHING) for one in some]
+        return [list(b.ids) for b in generator._continue(Cue(CAPTION), pairs, manifest.max_tokens)]
+
+    @torch.inference_mode()
+    def theirs(some: np.ndarray) -> list[list[int]]:
+        start = torch.full((len(some), 1), peer.config.bos_token_id)
+        options = {"attention_mask": torch.ones_like(start), "max_new_tokens": manifest.max_tokens}
+        ids = peer.generate(start, encoder_hidden_states=torch.from_numpy(some), **options)[:, 1:]
+        rows, end = network.writable[ids].tolist(), int(network.writable[-1])
+        return [row[: row.index(end) + 1] if end in row else row for row in rows]
+
+    def in_batches(write: Callable, size: int, count: int) -> list[list[int]]:
+        return [text for start in range(0, count, size) for text in write(states[start:][:size])]
+
+    for size, count in ((1, 8), (32, PHOTOS)):
+        sides = [partial(in_batches, write, size, count) for write in (ours, theirs)]
+        # The first round warms both up.
+        rounds = [list(map(timed, sides)) for _ in range(1 + ROUNDS)][1:]
+        [(_, texts), (_, peers_texts)] = rounds[0]
+        assert texts == peers_texts
+        speeds = [sum(map(len, texts)) / median(one[n][0] for one in rounds) for n in (0, 1)]
+        record(
+            f"Generation, batch {size}",
+            ours=speeds[0],
+            peer=speeds[1],
+            unit="tokens/s",
+            ratio=speeds[0] / speeds[1],
+            target="2x transformers' generate",
+            command=COMMAND,
+        )
+
+
+def fine_tuning(flickr: Path, folder: Path) -> None:
+    """From photos and texts to weights. The peer trains the same layers, with the same batches."""
+    by_photo: dict[str, list] = {}
+    for row in hypotheses(flickr):
+        by_photo.setdefault(row["image"], []).append(row | {"split": "train"})
+    rows = [row for some in list(by_photo.values())[:TUNED_PHOTOS] for row in some[:EACH]]
+    project = api.init_project(folder, "nlx-gpt", "tuned")
+    add_rows(project, "nli", rows, flickr / "images")
+    stages = {"pretrain": {"steps": 0}, "finetune": {"max_epochs": EPOCHS}}
+    write_json(folder / "params.yaml", {"models": {"tuned": {"recipe": "nlx-gpt", **stages}}})
+    seconds, _ = timed(lambda: [run_stage(project, s, "tuned") for s in STAGES])
+    model = load_model(folder / "runs/tuned/finetune/checkpoint", folder)
+    peers_seconds, _ = timed(partial(plain_loop, model, rows, flickr, folder))
+    record(
+        f"Fine-tuning nlx-gpt for {EPOCHS} epochs, features included",
+        ours=seconds,
+        peer=peers_seconds,
+        unit=f"s for {len(rows)} records",
+        ratio=peers_seconds / seconds,
+        target="3x a loop that encodes the photo at every step",
+        command=COMMAND,
+    )
+
+
+def plain_loop(model, rows: list[dict], flickr: Path, root: Path) -> None:
+    """NLX-GPT's way: transformers' models, padded batches, and the frozen encoder in the loop."""
+    description, text = model.description, model.description.architecture.text
+    encoder = description.image_encoder(root).eval()
+    folder = description.folder(text.backbone, root)
+    options = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0)
+    peer = transformers.GPT2LMHeadModel.from_pretrained(folder, add_cross_attention=True, **options)
+    peer.resize_token_embeddings(len(model.network.writable))
+    peer.transformer.wte.requires_grad_(False)
+    for name, weight in peer.transformer.h[: text.frozen_layers].named_parameters():
+        weight.requires_grad_("cross" in name)
+    optimizer = torch.optim.AdamW(
+        [p for p in peer.train().parameters() if p.requires_grad], fused=True
+    )
+    for _ in range(EPOCHS):
+        for start in range(0, len(rows), 32):
+            batch = rows[start : start + 32]
+            files = ((flickr / "images" / row["image"]).read_bytes() for row in batch)
+            with torch.no_grad():
+                seen = encoder(torch.from_numpy(np.stack([to_pixels(one, 224) for one in files])))
+            pairs = [
+                (f"{r['text']} the answer is", f"{r['label']} because {r['explanation']}")
+                for r in batch
+            ]
+            tokens = [[model.tokenizer.encode(text).ids for text in pair] for pair in pairs]
+            ids, mask = map(torch.from_numpy, pad([np.array([*a, 0, *b, 0]) for a, b in tokens]))
+            ids = model.network.columns[ids].clamp(min=0)
+            read = torch.arange(ids.shape[1]) <= torch.tensor([[len(a)] for a, _ in tokens])
+            labels = ids.masked_fill(read | ~mask, -100)
+            peer(
+                ids, attention_mask=mask, encoder_hidden_states=seen, labels=labels
+            ).loss.backward()
+            torch.nn.utils.clip_grad_norm_(peer.parameters(), 1)
+            optimizer.step()
+            optimizer.zero_grad()
+    peer.save_pretrained(root / "peer")
+
+
+if __name__ == "__main__":
+    data, projects = map(Path, sys.argv[1:])
+    generation(data / "flickr8k", projects / "captions")
+    with tempfile.TemporaryDirectory() as scratch:
+        fine_tuning(data / "flickr8k", Path(scratch))
