@@ -26,4 +26,4 @@ def build(project: api.Project, model: str, settings: Any, last: str = "evaluate
 def add_rows(project: api.Project, name: str, rows: list[dict[str, Any]], images: Path) -> None:
     file = project.root / f"{name}.jsonl"
     file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    api.add_dataset(project, name, file, images=images)
+    api.add_dataset(project, name, file, images=images, repair_splits=True)

@@ -28,13 +28,13 @@ from vlops.modeling.model import load_model
 from vlops.orchestration.stages import run_stage
 from vlops.serving.bundle import Manifest
 from vlops.serving.generating import Generator
+from vlops.serving.graphs import CORES
 from vlops.serving.sessions import open_graph
 from vlops.tasks.base import NOTHING, Encoded
 
 COMMAND = "python benchmarks/generation.py DATA FOLDER"
 PHOTOS, ROUNDS = 32, 3
-# Of the fine-tuning: so many photos, with so many hypotheses each, as in VQA-X.
-TUNED_PHOTOS, EACH, EPOCHS = 64, 1, 5
+RECORDS, EPOCHS = 32, 5
 STAGES = ("plan", "extract", "pretrain", "finetune")
 
 
@@ -82,7 +82,7 @@ def generation(flickr: Path, root: Path) -> None:
     bundle = root / "runs/captions/export/bundle"
     network, peer = model.network, as_gpt2(model.network)
     manifest = Manifest.read(bundle).model_copy(update={"decoding": Decoding()})
-    sessions = {file.stem: open_graph(file, "cpu") for file in bundle.glob("*.onnx")}
+    sessions = {file.stem: open_graph(file, "cpu", CORES) for file in bundle.glob("*.onnx")}
     generator = Generator(sessions, model.tokenizer, manifest)
     names = (flickr / "Flickr_8k.devImages.txt").read_text().split()[:PHOTOS]
     pixels = [
@@ -123,12 +123,12 @@ def generation(flickr: Path, root: Path) -> None:
         )
 
 
-def fine_tuning(flickr: Path, folder: Path) -> None:
+def fine_tuning(flickr: Path, folder: Path, each: int) -> None:
     """From photos and texts to weights. The peer trains the same layers, with the same batches."""
     by_photo: dict[str, list] = {}
     for row in hypotheses(flickr):
         by_photo.setdefault(row["image"], []).append(row | {"split": "train"})
-    rows = [row for some in list(by_photo.values())[:TUNED_PHOTOS] for row in some[:EACH]]
+    rows = [row for some in by_photo.values() for row in some[:each]][:RECORDS]
     project = api.init_project(folder, "nlx-gpt", "tuned")
     add_rows(project, "nli", rows, flickr / "images")
     stages = {"pretrain": {"steps": 0}, "finetune": {"max_epochs": EPOCHS}}
@@ -137,7 +137,7 @@ def fine_tuning(flickr: Path, folder: Path) -> None:
     model = load_model(folder / "runs/tuned/finetune/checkpoint", folder)
     peers_seconds, _ = timed(partial(plain_loop, model, rows, flickr, folder))
     record(
-        f"Fine-tuning nlx-gpt for {EPOCHS} epochs, features included",
+        f"Fine-tuning nlx-gpt for {EPOCHS} epochs, features included, {each} a photo",
         ours=seconds,
         peer=peers_seconds,
         unit=f"s for {len(rows)} records",
@@ -186,7 +186,10 @@ def plain_loop(model, rows: list[dict], flickr: Path, root: Path) -> None:
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(CORES)
     data, projects = map(Path, sys.argv[1:])
     generation(data / "flickr8k", projects / "captions")
-    with tempfile.TemporaryDirectory() as scratch:
-        fine_tuning(data / "flickr8k", Path(scratch))
+    # VQA-X has about one question for a photo, and e-SNLI-VE about fourteen hypotheses.
+    for each in (14, 1):
+        with tempfile.TemporaryDirectory() as scratch:
+            fine_tuning(data / "flickr8k", Path(scratch), each)

@@ -38,10 +38,10 @@ CONCEPTS = {
     "writer": {"concepts": 12},
     "tasks": ["explanation", "concepts"],
     "pretrain": {"mix": {"captions": {"weight": 0}, "concepts": {"weight": 1}}},
-    "finetune": {"mix": {"concepts": {"task": "concepts", "objectives": {"concepts": 1}}}},
 }
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "mdetr": ("things", {}),
+    "mdetr-answers": ("things", {"recipe": "mdetr", "tasks": ["vqa"]}),
     "unit": ("things", {}),
     "nlx-gpt": ("words", {}),
     "concepts": ("words", {"recipe": "nlx-gpt"} | FROZEN | CONCEPTS),

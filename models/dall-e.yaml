@@ -39,5 +39,5 @@ sizes:
     heads: 12
     expansion: 4
     decoding: {temperature: 1}
-    pretrain: {steps: 300000, batch_size: 512, learning_rate: 1e-4}
-    finetune: {steps: 430000, batch_size: 1024, micro_batch_size: 8, learning_rate: 4.5e-4}
+    pretrain: {steps: 300000, batch_size: 64, learning_rate: 1e-4}
+    finetune: {steps: 430000, batch_size: 64, micro_batch_size: 8, learning_rate: 4.5e-4}

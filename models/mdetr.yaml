@@ -38,7 +38,7 @@ sizes:
     fusion_layers: 2
     queries: {layers: 1, things: cells}
     dropout: 0
-    pretrain: {steps: 3000, max_epochs: 10, batch_size: 16, learning_rate: 1e-3}
+    pretrain: {steps: 4000, max_epochs: 10, batch_size: 16, learning_rate: 1e-3}
     finetune: {steps: 500, max_epochs: 10, batch_size: 16, learning_rate: 3e-4}
 
   base:

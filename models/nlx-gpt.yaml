@@ -14,6 +14,7 @@ finetune:
     captioning: {task: captioning, objectives: {writing: 1}}
     explanation: {task: explanation, objectives: {writing: 1, writing_answers: 0}}
     translation: {task: translation, objectives: {writing: 1}}
+    concepts: {task: concepts, objectives: {concepts: 1}}
 
 sizes:
   tiny:

@@ -9,7 +9,7 @@ import torch
 from modeling.tiny import RECIPES, TEXTS, save_aligned, save_detector, tiny_recipe
 from PIL import Image
 
-from vlops.core.errors import UsageError
+from vlops.core.errors import RefusedError, UsageError
 from vlops.core.files import read_json
 from vlops.data.datasets import open_dataset
 from vlops.data.importing import add_dataset
@@ -174,3 +174,11 @@ def test_a_stage_or_an_objective_can_be_left_out(shop):
     plans = make_plans(shop, "wenlan", {"recipe": "albef", "size": "tiny", **settings})
     [phase] = plans["pretrain"]["phases"]
     assert list(phase["mix"]["captions"]["objectives"]) == ["contrastive", "matching"]
+
+
+def test_nothing_is_drawn_with_a_codebook_that_had_no_data_to_learn_from(project):
+    for name in ("vqa", "retrieval"):
+        add_dataset(project, name, write_scenes(project.root / name, 5, tasks=[name]))
+    stages = {"pretrain": {"data": "vqa"}, "finetune": {"data": "retrieval"}}
+    with pytest.raises(RefusedError, match="has not learned its codebook"):
+        build(project, "unlearned", recipe="dall-e", size="tiny", **stages)

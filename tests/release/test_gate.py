@@ -191,3 +191,16 @@ def test_a_task_with_no_test_labels_is_inconclusive_unless_its_embeddings_were_t
     scores = {("retrieval", "text_to_image_r1"): perfect}
     checks = Judge(Gate(), MODEL, ["retrieval", "zero_shot", "vqa"], scores, {}, None, {}).checks()
     assert [(c.rule, c.task) for c in checks if c.outcome != "pass"] == [("has_labels", "vqa")]
+
+
+@pytest.mark.parametrize(
+    ("metric", "value", "message"), [("bleu_4", 0.2, "Use cider_d"), ("cider_d", 65, "write 0.65")]
+)
+def test_a_rule_that_could_not_be_judged_as_it_was_meant_is_refused(metric, value, message):
+    scores = {
+        ("captioning", "cider_d"): Column(np.ones(50), np.zeros(50), np.arange(50), [[]] * 50),
+        ("captioning", "bleu_4"): Column(np.ones(1), np.zeros(1), np.array([""]), [[]]),
+    }
+    gate = Gate(rules=[{"rule": "floor", "metric": metric, "value": value}])
+    with pytest.raises(UsageError, match=message):
+        Judge(gate, MODEL, ["captioning"], scores, {}, None, {}).checks()

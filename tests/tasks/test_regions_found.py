@@ -70,6 +70,17 @@ def test_any_box_takes_one_of_a_phrases_boxes_and_merged_boxes_takes_their_hull(
     assert found["merged_boxes_r1"] == [0, 0, 1, 0]
 
 
+def test_a_records_phrase_is_scored_where_it_stands():
+    second_dog = Region((60, 0, 100, 100), spans=((10, 15),))
+    record = Record("a", (digest_of(0),), SENTENCE, regions=(second_dog,), size=(100, 100))
+    assert scores("grounding", [record], lambda _: DOGS)["any_box_r1"] == [1]
+
+
+def test_a_premise_is_asked_before_its_hypothesis():
+    record = Record("a", text="An animal moves.", context="A dog runs.", label="entailment")
+    assert TASKS["text"].request(record) == ["A dog runs.", "An animal moves."]
+
+
 @pytest.mark.parametrize("share", [0, 0.02, 0.5, 1])
 def test_a_mask_is_encoded_as_pycocotools_does(share):
     inside = np.random.default_rng(0).random((70, 90)) < share

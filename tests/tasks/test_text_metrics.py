@@ -58,3 +58,7 @@ def test_nothing_scores_zero():
 )
 def test_words(text, expected):
     assert words(text) == expected.split()
+
+
+def test_text_without_spaces_is_scored_by_character():
+    assert rouge_l(["一只狗在草地上跑。"], [["一只狗在草地上奔跑。"]])[0] > 0.9

@@ -27,7 +27,7 @@ def extent(inside, size):
 
 
 def test_boxes_and_masks_stay_on_their_pixels():
-    record, pixels = photo("a box")
+    record, pixels = photo("a box, a laptop and a bright stop sign")
     places = set()
     for seed in range(20):
         [moved], seen = reframed([record], pixels, BOTH, np.random.default_rng(seed))

@@ -60,7 +60,7 @@ def describe_result(
     else:
         yield f"Embedded {len(images) + len(texts)}. --json prints the embeddings."
     if result.get("truncated"):
-        yield "A text was longer than the model reads, and its end was cut."
+        yield "A text was longer than the model reads or writes, and its end was cut."
     yield f"Answered by {result['version']}" + (f", and drawn in {drawn}" if drawn else "")
 
 

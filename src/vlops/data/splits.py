@@ -30,7 +30,8 @@ def overlap(project: Project, held_out: set[str], trained_on: set[str]) -> set[s
 
 def ties(record: Record) -> tuple[str, ...]:
     """What binds a record to others: its images, or else its text, and its group."""
-    own = record.images or (f"the text {record.wording!r}",)
+    context = f" after {record.context!r}" if record.context else ""
+    own = record.images or (f"the text {record.wording!r}{context}",)
     return own if record.group is None else (*own, f"the group {record.group!r}")
 
 
@@ -65,7 +66,7 @@ class History:
 
 def _places(dataset: Dataset) -> Iterator[tuple[str, tuple[Split, str]]]:
     places = {split: (split, dataset.ref) for split in SPLITS}
-    for record in dataset.stream("id", "images", "question", "text", "group", "split"):
+    for record in dataset.stream("id", "images", "question", "text", "context", "group", "split"):
         yield from ((tie, places[record.split or "train"]) for tie in ties(record))
 
 

@@ -10,7 +10,7 @@ from vlops.core.records import Split
 from vlops.core.settings import listed
 from vlops.data.datasets import Dataset, open_dataset
 from vlops.data.shards import ImageStore
-from vlops.data.splits import overlap
+from vlops.data.splits import overlap, ties
 from vlops.evaluation.scores import examples_of, score_bundle, summarize
 from vlops.evaluation.showing.captions import check_predictions, write_predictions
 from vlops.evaluation.showing.report import write_report
@@ -41,12 +41,7 @@ def evaluate_version(
     """`report` is a page to write, and `predictions` a folder for the texts in COCO's formats."""
     if report is not None:
         check_target(Path(report), (".html", ".htm"))
-    ledger = Ledger.of(project)
-    version = find_version(ledger, ref)
-    datasets = [open_dataset(project, name) for name in listed(data)]
-    if split != "train":
-        for ancestor in ancestry(ledger, version):
-            refuse_overlap(project, datasets, split, ancestor.trained_on, ancestor.ref)
+    version, datasets = open_held_out(project, ref, data, split)
     bundle, refs = fetch_bundle(project, version), [dataset.ref for dataset in datasets]
     if report is None and predictions is None:
         return Evaluation(
@@ -67,18 +62,42 @@ def evaluate_version(
     return Evaluation(version.ref, refs, summarize(scores), files)
 
 
+def open_held_out(
+    project: Project, ref: str, data: Sequence[str], split: Split
+) -> tuple[Version, list[Dataset]]:
+    """A version, and datasets of which it has not trained on this split."""
+    ledger = Ledger.of(project)
+    version = find_version(ledger, ref)
+    datasets = [open_dataset(project, name) for name in listed(data)]
+    if split != "train":
+        for ancestor in ancestry(ledger, version):
+            refuse_overlap(project, datasets, split, ancestor.trained_on, ancestor.ref)
+    return version, datasets
+
+
 def refuse_overlap(
     project: Project, datasets: Sequence[Dataset], split: Split, trained_on: Sequence[str], by: str
 ) -> None:
-    """A score on images that a model has trained on, or on copies of them, proves nothing."""
+    """A score on what a model has trained on, or on copies of it, proves nothing."""
     held_out = {image for dataset in datasets for image in dataset.images(split)}
+    texts = {text for dataset in datasets for text in _texts_alone(dataset, split)}
     for ref in trained_on:
+        if texts and (shared := texts & _texts_alone(open_dataset(project, ref), "train")):
+            raise RefusedError(
+                f"{len(shared)} of the {split} texts are in the train split of {ref}, which {by} "
+                f"learns from. One is {min(shared)}. Score on other data, or train without them."
+            )
         if shared := overlap(project, held_out, open_dataset(project, ref).images("train")):
             raise RefusedError(
                 f"{len(shared)} of the {split} images, or copies of them, are in the train split "
                 f"of {ref}, which {by} learns from. One is {min(shared)}. "
                 "Score on other data, or train without them."
             )
+
+
+def _texts_alone(dataset: Dataset, split: Split) -> set[str]:
+    records = dataset.stream("id", "question", "text", "context", "split")
+    return {ties(record)[0] for record in records if not record.images and record.split == split}
 
 
 def fetch_bundle(project: Project, version: Version) -> Path:

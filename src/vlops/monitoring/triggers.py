@@ -85,7 +85,7 @@ def decayed_metrics(project: Project, live: Version, gate: Gate) -> Iterator[str
         new = labelled([record for record in added if seen.isdisjoint(record.images)])
         old = labelled([record for dataset in tested_on for record in dataset.records("test")])
         # Retrieval gets harder with more images, so both sides get the same number.
-        count = min(MOST_IMAGES_SCORED, *(len({r.images for r in some}) for some in (old, new)))
+        count = min(MOST_IMAGES_SCORED, *(len(set(map(subject, some))) for some in (old, new)))
         if count < gate.min_images:
             continue
         before, after = scores(old, count), scores(new, count)

@@ -47,13 +47,17 @@ class Interval:
 def resample(
     values: NDArray[np.float64], images: ArrayLike, confidence: float, worst: float = 0
 ) -> Interval:
-    """The Bayesian bootstrap of a mean, by image. For paired differences, `worst` is -1."""
+    """The Bayesian bootstrap of a mean, by image. For paired differences, `worst` is -1.
+
+    Scores are taken to reach 1, or as far as any of these does, since CIDEr-D goes above it.
+    """
     _, rows = np.unique(images, return_inverse=True)
     totals = np.column_stack([np.bincount(rows, values), np.bincount(rows)])
     # Images with the same totals can share one weight, which makes a large set as quick as a small.
     kinds, counts = np.unique(totals, axis=0, return_counts=True)
     size = len(values) / len(totals)
-    kinds = np.vstack([kinds, [worst * size, size], [size, size]])
+    best = size * max(1, np.abs(values).max())
+    kinds = np.vstack([kinds, [worst * best, size], [best, size]])
     shapes = np.append(counts, [PRIOR_IMAGES, PRIOR_IMAGES])
     random = np.random.default_rng(0)
     weights = (random.standard_gamma(shapes, (DRAWS // ROUNDS, len(shapes))) for _ in range(ROUNDS))

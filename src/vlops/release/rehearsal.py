@@ -15,7 +15,7 @@ from vlops.core.files import digest_of
 from vlops.core.records import Record
 from vlops.data.shards import ImageStore
 from vlops.serving.bundle import Manifest
-from vlops.serving.runtime import Request, Runtime
+from vlops.serving.runtime import MAX_TEXTS, Request, Runtime
 from vlops.serving.triton.signals import Reference, make_bins, measure
 from vlops.tasks import TASKS
 from vlops.tasks.base import subject
@@ -40,7 +40,11 @@ def rehearse(bundle: Path, records: Sequence[Record], images: ImageStore) -> Reh
     samples = {task: _sample(TASKS[task].select(records)) for task in Manifest.read(bundle).tasks}
     requests = {
         task: [
-            Request(task, [images.read(image) for image in TASKS[task].images_of(record)], texts)
+            Request(
+                task,
+                [images.read(image) for image in TASKS[task].images_of(record)],
+                texts[:MAX_TEXTS],
+            )
             for record, texts in zip(sample, TASKS[task].requests(sample), strict=True)
         ]
         for task, sample in samples.items()

@@ -113,10 +113,14 @@ class Judge:
         if keys and rule.metric not in (names := {metric for _, metric in keys}):
             raise UsageError(f"{FILE}: {unknown('metric', rule.metric, names)}")
         keys = [key for key in keys if key[1] == rule.metric]
-        for task, _ in (key for key in keys if not self.candidate[key].images[0]):
+        for task, _ in (key for key in keys if self.candidate[key].images[0] == ""):
             raise UsageError(
                 f"{FILE}: {rule.metric} is one figure for the whole test set, with no interval to "
                 f"judge by. Use {' or '.join(TASKS[task].headline_metrics)}."
+            )
+        if keys and rule.metric == "cider_d" and rule.value > (10 if rule.rule == "floor" else 1):
+            raise UsageError(
+                f"{FILE}: a rule takes cider_d unscaled, so write {rule.value / 100:g}."
             )
         return keys
 

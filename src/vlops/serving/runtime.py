@@ -141,10 +141,11 @@ def _close(got: Any, expected: Any, tolerance: float) -> bool:
     close = partial(_close, tolerance=tolerance)
     if isinstance(expected, dict):
         return isinstance(got, dict) and all(close(got.get(k), v) for k, v in expected.items())
-    if isinstance(expected, list):
-        return (
-            isinstance(got, list) and len(got) == len(expected) and all(map(close, got, expected))
-        )
+    if isinstance(expected, list) and isinstance(got, list):
+        # A region whose confidence is at the cut may be given or not.
+        are_regions = any(isinstance(one, dict) and "box" in one for one in (*got, *expected))
+        fits = abs(len(got) - len(expected)) <= are_regions
+        return fits and all(map(close, got, expected))
     if isinstance(expected, float):
         return isinstance(got, float) and abs(got - expected) <= tolerance
     return type(got) is type(expected)

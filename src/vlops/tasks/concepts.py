@@ -1,6 +1,7 @@
 """Concept detection: the words that an image's captions and labels would use."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Concepts(Answered):
     labelled = True
     takes = "one image"
     example = ()
-    headline_metrics = (f"recall_{SHOWN}",)
+    headline_metrics = ("precision",)
 
     def has_labels(self, record: Record) -> bool:
         return bool(self.credits(record))
@@ -52,5 +53,6 @@ class Concepts(Answered):
         return results
 
     def judge(self, record: Record, result: Result) -> float:
-        wanted = self.credits(record).keys()
-        return len(wanted & {concept["answer"] for concept in result["concepts"]}) / len(wanted)
+        """Of as many of the likeliest as the record has."""
+        wanted = self.credits(record)
+        return fmean(concept["answer"] in wanted for concept in result["concepts"][: len(wanted)])

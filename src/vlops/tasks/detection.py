@@ -110,11 +110,13 @@ class OpenDetection(Detection):
         return images == 1 and texts > 0
 
     def answer(self, model: Model, queries: Sequence[Query]) -> list[Result]:
-        found = iter(model.fuse(self.head, pairs_of(queries)))
+        # An image at a time, as a test set's images with all of its classes would fill the memory.
         return [
             _best(
                 region_at(row, min(1, confidence), *query.sizes) | {"words": name}
-                for name, rows in zip(query.typed, found, strict=False)
+                for name, rows in zip(
+                    query.typed, model.fuse(self.head, pairs_of([query])), strict=True
+                )
                 for row, confidence in zip(rows, rows[:, 4:].sum(axis=1), strict=True)
                 if confidence >= LEAST_CONFIDENCE
             )

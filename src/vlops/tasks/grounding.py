@@ -23,6 +23,12 @@ LEAST_CONFIDENCE = 0.5
 LEAST_SHARE_OF_BEST_TOKEN = 0.3
 
 
+class Phrase(str):
+    """A record's phrase. Its place is known, where that of a client's has to be looked for."""
+
+    span: Span
+
+
 class Grounding(Asked):
     """The head gives a row for each query: its box, then its chance of being each token's."""
 
@@ -34,7 +40,12 @@ class Grounding(Asked):
 
     def request(self, record: Record) -> list[str]:
         text, spans = record.wording, _named(record)
-        return [text, *(text[start:end] for start, end in spans)] if text and spans else []
+        if not (text and spans):
+            return []
+        phrases = [Phrase(text[start:end]) for start, end in spans]
+        for phrase, span in zip(phrases, spans, strict=True):
+            phrase.span = tidied(text, span)
+        return [text, *phrases]
 
     def wordings(self, texts: Sequence[str]) -> list[Wording]:
         return [texts[0]]
@@ -70,6 +81,12 @@ def tokens_in(span: Span, offsets: Sequence[Span]) -> list[int]:
     return [n for n, (start, end) in enumerate(offsets) if max(start, span[0]) < min(end, span[1])]
 
 
+def tidied(text: str, span: Span) -> Span:
+    """Where a span lies once spaces are stripped and accents are joined to their letters."""
+    start, end = (len(tidy(f"{text[:place]}.")) - 1 for place in span)
+    return start, end
+
+
 def _named(record: Record) -> dict[Span, list[Sequence[float]]]:
     """The boxes of each phrase, in the order of the text."""
     boxes = defaultdict(list)
@@ -83,6 +100,9 @@ def _locate(texts: Sequence[str]) -> list[Span]:
     """Each phrase's next place after the one before it, as whole words if it has such a place."""
     sentence, spans, before = tidy(texts[0]), [], (0, 0)
     for number, phrase in enumerate(texts[1:], 2):
+        if isinstance(phrase, Phrase):
+            spans.append(phrase.span)
+            continue
         text = re.escape(tidy(phrase))
         patterns = (re.compile(one, re.IGNORECASE) for one in (rf"(?<!\w){text}(?!\w)", text))
         matches = (one.search(sentence, start) for one in patterns for start in (*before[::-1], 0))

@@ -45,13 +45,13 @@ class ImagePairs(_Statements):
 class TextAlone(_Statements):
     name = "text"
     head = "classifying_text"
-    takes = "no image, and a sentence or a pair of sentences"
-    example = ("a red circle", "Is there a circle?")
+    takes = "no image, and a sentence, or its context (such as a premise) and then the sentence"
+    example = ("Is there a circle?", "a red circle")
     images_each = 0
 
     def request(self, record: Record) -> list[str]:
-        texts = [record.text or record.question, record.context]
-        return [text for text in texts if text] if texts[0] and record.label else []
+        text = record.text or record.question
+        return list(filter(None, [record.context, text])) if text and record.label else []
 
     def wordings(self, texts: Sequence[str]) -> list[Wording]:
         return [(texts[0], texts[1]) if len(texts) == 2 else texts[0]]

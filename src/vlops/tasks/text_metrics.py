@@ -18,6 +18,8 @@ _LETTER = r"[^\s!-/:-@\[-`{-~¡«»¿،؟।\u2010-\u2027\u3001-\u3011\uff01\uff
 _ENDING = rf"(?:n't|'(?:s|re|ve|ll|d|m))(?!{_LETTER})"
 _STEM = rf"(?:(?!{_ENDING}){_LETTER})+"
 _WORD = re.compile(rf"{_ENDING}|{_STEM}(?:(?:[-/.]|(?<=\d)[,:](?=\d)){_STEM})*|[#$%&*+=@]")
+# Thai, kana and Han have no spaces, so each of their characters counts as a word.
+_UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 
 Grams = Counter[tuple[str, ...]]
 
@@ -25,7 +27,7 @@ Grams = Counter[tuple[str, ...]]
 def words(text: str) -> list[str]:
     """Lower-cased Penn Treebank tokens, less punctuation: "Isn't it?" gives is, n't, it."""
     text = unicodedata.normalize("NFC", text).lower().replace("\u2019", "'")
-    return _WORD.findall(re.sub(r"\bcannot\b", "can not", text))
+    return _WORD.findall(_UNSPACED.sub(r" \g<0> ", re.sub(r"\bcannot\b", "can not", text)))
 
 
 def bleu(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> float:

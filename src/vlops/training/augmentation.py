@@ -17,7 +17,8 @@ from vlops.training.things import mask_of
 
 # A mirror or another frame could make these false.
 PLACING = re.compile(
-    r"left|right|east|west|clock|top|bottom|upper|lower|middle|cent(er|re)|corner|edge|side",
+    r"\b(left|right|top|bottom|upper|lower|middle|cent(er|re)|corner|edge|side|o.clock"
+    r"|(north|south)?(east|west)|(anti|counter)?clockwise)(s|most|wards?|ern|hand|handed)?\b",
     re.IGNORECASE,
 )
 # The most that a crop takes from each side.
@@ -48,11 +49,13 @@ def reframed(
     random: np.random.Generator,
 ) -> tuple[list[Record], NDArray[np.uint8]]:
     """One image and all the records about it, mirrored or cropped. Every box stays whole."""
-    texts = (text for r in records for text in (r.wording, *(one.label for one in r.regions)))
+    regions = [region for record in records for region in record.regions]
+    names = (name for region in regions for name in (region.label, *region.attributes))
+    texts = (*(record.wording for record in records), *names)
     if any(PLACING.search(text or "") for text in texts):
         return list(records), pixels
     size = np.array(records[0].size)
-    boxes = np.array([one.box for record in records for one in record.regions]).reshape(-1, 4)
+    boxes = np.array([region.box for region in regions]).reshape(-1, 4)
     room = np.vstack([np.hstack([boxes[:, :2], size - boxes[:, 2:]]), np.tile(MOST_CUT * size, 2)])
     cuts = (room.min(axis=0) * random.random(4) * augment.crop).astype(int)
     window = np.hstack([cuts[:2], size - cuts[2:]])

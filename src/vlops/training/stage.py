@@ -10,6 +10,8 @@ from pathlib import Path
 import torch
 from tokenizers import Tokenizer
 
+from vlops.core.architecture import Architecture
+from vlops.core.errors import RefusedError
 from vlops.core.preprocessing import Wording, to_tokens
 from vlops.core.project import Project
 from vlops.core.recipes import Draw, Phase
@@ -175,9 +177,12 @@ def _starting_model(
     for task in filter(lambda task: task.labelled, map(TASKS.__getitem__, tasks)):
         labels[task.name] = _choose_labels(task, records, description.architecture.max_labels)
 
+    _check_foundations(description.architecture, heads)
+
     tokenizer = _tokenizer(project, description, records, start)
     for name in sorted({draw.task for draw in draws}):
-        check_coverage(tokenizer, _spread(_wordings(records, [name]), TEXTS_CHECKED))
+        texts = (_texts if description.architecture.writer else _wordings)(records, [name])
+        check_coverage(tokenizer, _spread(texts, TEXTS_CHECKED))
 
     facts: dict[str, object] = {"tasks": tasks, "labels": labels, "heads": sorted(heads)}
     if (writer := description.architecture.writer) and writer.vocabulary == "seen":
@@ -189,6 +194,20 @@ def _starting_model(
     if start:
         model.inherit(start)
     return model
+
+
+def _check_foundations(architecture: Architecture, heads: set[str]) -> None:
+    """The draw that teaches what another builds on is dropped if its data has no labels for it."""
+    reads_concepts = architecture.writer and architecture.writer.concepts and "writing" in heads
+    for needed, head, what in (
+        ("drawing" in heads, "reconstruction", "its codebook"),
+        (reads_concepts, "concepts", "the concepts that it reads"),
+    ):
+        if needed and head not in heads:
+            raise RefusedError(
+                f"The model has not learned {what}. Give `pretrain` some steps of the {head} "
+                "objective, on data that has captions."
+            )
 
 
 def _tokenizer(

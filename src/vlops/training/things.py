@@ -10,13 +10,13 @@ from pycocotools import mask as rle
 from tokenizers import Encoding, Tokenizer
 
 from vlops.core.errors import RefusedError
-from vlops.core.preprocessing import tidy, to_tokens
+from vlops.core.preprocessing import to_tokens
 from vlops.core.records import Record, Region
 from vlops.modeling.objectives.segmenting import SIDE
 from vlops.modeling.reading import Things
 from vlops.tasks.base import Task, label_key
 from vlops.tasks.detection import labels_of
-from vlops.tasks.grounding import tokens_in
+from vlops.tasks.grounding import tidied, tokens_in
 
 
 def things_of(
@@ -55,7 +55,7 @@ def with_spans_checked(records: Iterable[Record], tokenizer: Tokenizer) -> Itera
         if record.wording:
             [text] = to_tokens(tokenizer, [record.wording])
             for span in (span for region in record.regions for span in region.spans):
-                if not tokens_in(_tidied(record, span), text.offsets):
+                if not tokens_in(tidied(record.wording, span), text.offsets):
                     cause = "Raise text.max_tokens." if text.overflowing else "Mend its span."
                     raise RefusedError(
                         f"Record {record.id} has a box for characters {span[0]} to {span[1]} of "
@@ -65,17 +65,11 @@ def with_spans_checked(records: Iterable[Record], tokenizer: Tokenizer) -> Itera
 
 
 def _tokens(record: Record, region: Region, text: Encoding) -> list[int]:
-    offsets = text.offsets
-    return sorted({n for span in region.spans for n in tokens_in(_tidied(record, span), offsets)})
+    spans, offsets = (tidied(str(record.wording), span) for span in region.spans), text.offsets
+    return sorted({token for span in spans for token in tokens_in(span, offsets)})
 
 
 def _columns(region: Region, columns: Mapping[str, int]) -> list[int]:
     """None for a thing whose class `max_labels` has left out."""
     keys = list(map(label_key, labels_of(region)))
     return [columns[key] for key in keys if key in columns] if keys[0] in columns else []
-
-
-def _tidied(record: Record, span: tuple[int, int]) -> tuple[int, int]:
-    """Where a span lies once spaces are stripped and accents are joined to their letters."""
-    start, end = (len(tidy(f"{str(record.wording)[:place]}.")) - 1 for place in span)
-    return start, end

@@ -5,12 +5,8 @@ from typing import Any
 
 from vlops.core.project import Project
 from vlops.core.records import Split
-from vlops.core.settings import listed
-from vlops.data.datasets import open_dataset
 from vlops.evaluation.explanations.settings import StudySettings
-from vlops.evaluation.versions import fetch_bundle, refuse_overlap
-from vlops.ledger.chain import Ledger
-from vlops.ledger.versions import ancestry, find_version
+from vlops.evaluation.versions import fetch_bundle, open_held_out
 
 
 def study_version(
@@ -20,12 +16,7 @@ def study_version(
     split: Split = "test",
     settings: StudySettings | None = None,
 ) -> dict[str, Any]:
-    ledger = Ledger.of(project)
-    version = find_version(ledger, ref)
-    datasets = [open_dataset(project, name) for name in listed(data)]
-    if split != "train":
-        for ancestor in ancestry(ledger, version):
-            refuse_overlap(project, datasets, split, ancestor.trained_on, ancestor.ref)
+    version, datasets = open_held_out(project, ref, data, split)
 
     from vlops.evaluation.explanations.study import study_explanations
 

@@ -19,7 +19,7 @@ from vlops.data.shards import ImageStore
 from vlops.evaluation.scores import summarize
 from vlops.evaluation.showing import drawing
 from vlops.evaluation.showing.figures import HEADER, figure, score_rows
-from vlops.serving.runtime import Request, Runtime
+from vlops.serving.runtime import MAX_TEXTS, Request, Runtime
 from vlops.tasks import TASKS
 from vlops.tasks.base import Result, Task
 from vlops.tasks.detection import class_of
@@ -84,7 +84,9 @@ def _section(
         record_id, _, span = (example, "", "") if example in asked else example.rpartition(":")
         (record, texts), score = asked[record_id], figure(metric, values[example])
         files = [images.read(image) for image in record.images]
-        [result] = runtime.answer([Request(task.name, files[: task.images_asked], texts)])
+        [result] = runtime.answer(
+            [Request(task.name, files[: task.images_asked], texts[:MAX_TEXTS])]
+        )
         if isinstance(result, VlopsError):
             return Case(example, score, [], {"error": [str(result)]})
         if span:

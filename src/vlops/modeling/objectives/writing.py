@@ -35,7 +35,8 @@ class NextToken(Head):
         if "errors" not in reading.shared:
             batch, network = reading.batch, reading.network
             assert batch.written is not None and batch.segments is not None
-            written = batch.written[:, 1:]
+            # Validation data can have tokens that the model may not write. They have no loss.
+            written = (batch.written & (network.columns[batch.ids] >= 0))[:, 1:]
             logits = network.logits(reading.clean.fused.texts.states[:, :-1][written])
             wanted = network.columns[batch.ids[:, 1:][written]]
             errors = F.cross_entropy(logits, wanted, reduction="none")
