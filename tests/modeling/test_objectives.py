@@ -30,9 +30,9 @@ def seeded():
 
 
 def take(model, objective, task="retrieval"):
-    head, compute = OBJECTIVES[objective]
+    head, method = OBJECTIVES[objective]
     reading = Reading(model.network, Lesson(batch_of(model, task), {}))
-    return reading, model.heads[head], compute(model.heads[head], reading).loss.item()
+    return reading, model.heads[head], getattr(model.heads[head], method)(reading).loss.item()
 
 
 def surprise(logits, column):

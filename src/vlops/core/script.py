@@ -73,7 +73,7 @@ class Script:
     def __init__(self, tokenizer: Tokenizer, concepts: Sequence[str] = (), concept_tokens: int = 0):
         self._tokenizer, self._concept_tokens = tokenizer, concept_tokens
         self._concepts = self.encode(concepts)
-        self.end: int = tokenizer.token_to_id(END)
+        self.end: int = tokenizer.get_vocab()[END]
         [[self.because]] = self.encode([BECAUSE])
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:

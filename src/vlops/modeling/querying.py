@@ -106,9 +106,10 @@ class Querying(Network):
             if self.things and width == self.width:
                 self._pretrained += detr.fill_decoder(self.decoder, self.boxes, self.things)
                 self.start_classes = detr.classes
-        self.askers = nn.ModuleDict({head: Asker(self, head) for head in heads})
+        askers = {head: Asker(self, head) for head in heads}
+        self.askers = nn.ModuleDict(askers)
         if self.start_classes:
-            self._pretrained += filter(None, (asker.decoder for asker in self.askers.values()))
+            self._pretrained += filter(None, (asker.decoder for asker in askers.values()))
 
     def for_head(self, head: str) -> Self:
         return self.asked_by(self.askers[head])

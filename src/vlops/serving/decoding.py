@@ -50,8 +50,8 @@ def decode(
     for remaining in reversed(range(most_tokens)):
         log_chances, writable, attention, *past = step(tokens, mask, past, memory)
         parents = [
-            _advance(row, *outputs, writable, script, settings, not remaining)
-            for row, *outputs in zip(rows, log_chances, attention, strict=True)
+            _advance(row, chances, weights, writable, script, settings, not remaining)
+            for row, chances, weights in zip(rows, log_chances, attention, strict=True)
         ]
         if not (kept := _stayers([bool(row.alive) for row in rows])):
             break

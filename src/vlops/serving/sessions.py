@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import onnxruntime
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from vlops.core.errors import VlopsError
 
 Device = Literal["auto", "cpu", "cuda"]
-Session = onnxruntime.InferenceSession
+Session: TypeAlias = onnxruntime.InferenceSession
 
 CUDA = "CUDAExecutionProvider"
 # The most rows that each kind of graph is given at once. Export checks these sizes.

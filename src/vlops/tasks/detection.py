@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import ClassVar
 
 import numpy as np
@@ -73,7 +74,7 @@ class Detection(Asked):
         if self.head == Detection.head:
             for record, *both in zip(asked, *results, strict=True):
                 if things := [region for region in record.regions if region.attributes]:
-                    shares = (np.mean([_described(t, one) for t in things]) for one in both)
+                    shares = (fmean(_described(t, one) for t in things) for one in both)
                     yield part("attributes", record, *shares)
 
 
@@ -98,7 +99,7 @@ class OpenDetection(Detection):
     def varied(self, record: Record, labels: Sequence[str], random: np.random.Generator) -> Record:
         present = list(self.credits(record))
         names = present if present and random.random() < PRESENT_SHARE else labels
-        name = names[random.integers(len(names))]
+        name = names[int(random.integers(len(names)))]
         regions = tuple(
             replace(region, spans=((0, len(name)),))
             for region in record.regions

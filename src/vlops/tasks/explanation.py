@@ -89,8 +89,8 @@ class Explanation(Written):
                 "accuracy", record, *(self._key(record, _answer(r)) in given for r in results)
             )
         yield from super().judge_all(replies)
-        records, *results = zip(*replies, strict=True)
-        (kept, own), (_, blind) = (self._filtered(records, some) for some in results)
+        records, *sides = zip(*replies, strict=True)
+        (kept, own), (_, blind) = (self._filtered(records, some) for some in sides)
         yield from (whole(f"filtered_{name}", own[name], blind[name], kept) for name in own)
 
     def _filtered(

@@ -87,7 +87,7 @@ def tidied(text: str, span: Span) -> Span:
     return start, end
 
 
-def _named(record: Record) -> dict[Span, list[Sequence[float]]]:
+def _named(record: Record) -> dict[Span, list[tuple[float, ...]]]:
     """The boxes of each phrase, in the order of the text."""
     boxes = defaultdict(list)
     for region in record.regions:

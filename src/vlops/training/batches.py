@@ -4,7 +4,6 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -86,10 +85,8 @@ class Examples:
             arrays["text_features"] = self._features.read(text for _, text in digests)
         if self._scripts and task.head != "concepts":
             arrays |= self._scripts.of(task, records, tokens, features, image_index)
-        batch = Batch(**{name: torch.from_numpy(array) for name, array in arrays.items()})
-        if self._finds:
-            batch = replace(batch, things=things_of(task, records, tokens, self._columns))
-        return batch
+        things = things_of(task, records, tokens, self._columns) if self._finds else None
+        return Batch(things=things, **{name: torch.from_numpy(one) for name, one in arrays.items()})
 
     def _vary(
         self, rows: Sequence[int] | NDArray, augment: Augmentation, seed: int

@@ -230,7 +230,7 @@ def _texts(records: Iterable[Record], tasks: Sequence[str]) -> Iterator[str]:
 
 
 def _tokens_seen(tokenizer: Tokenizer, records: Iterable[Record], tasks: Sequence[str]) -> set[int]:
-    texts, seen = chain([BECAUSE], _texts(records, tasks)), {tokenizer.token_to_id(END)}
+    texts, seen = chain([BECAUSE], _texts(records, tasks)), {tokenizer.get_vocab()[END]}
     while some := list(islice(texts, TEXTS_CHECKED)):
         seen.update(token for text in to_tokens(tokenizer, some) for token in text.ids)
     return seen

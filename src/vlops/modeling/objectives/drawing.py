@@ -1,5 +1,7 @@
 """Objectives for pictures: learning the codebook, and the two ways of choosing its codes."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -51,7 +53,7 @@ class Refining(Head):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        width, count = network.width, network.backbone.count
+        width, count = network.width, math.prod(network.architecture.codes.levels)
         self.head = nn.Sequential(transform(width, width), nn.Linear(width, count))
 
     def predict(self, pairs: Pairs) -> Tensor:
