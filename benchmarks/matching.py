@@ -1,4 +1,4 @@
-"""The share of a step that matching and its losses take: python benchmarks/matching.py PROJECT MODEL
+"""How much of a step matching and its losses take: python benchmarks/matching.py PROJECT MODEL
 
 PROJECT is one that mdetr.py or unit.py has filled, and MODEL is `mdetr` or `unit`. The heads' own
 layers are counted with the losses.
