@@ -137,7 +137,7 @@ def _grow(tree: Tree, facts: Mapping[Any, Any]) -> None:
             nested = {key: part for key, part in value.items() if isinstance(part, dict | list)}
             plain = _brief({key: part for key, part in value.items() if key not in nested})
             _grow(tree.add(f"{name}: {plain}" if plain else str(name)), nested)
-        elif isinstance(value, list) and any(" " in line for line in value):
+        elif isinstance(value, list) and any(" " in str(line) for line in value):
             branch = tree.add(name)
             for line in value:
                 branch.add(line)
