@@ -1,4 +1,4 @@
-"""A checkpoint and its bundle, as each earlier format stored them, with made-up weights."""
+"""A checkpoint and its bundle, as each format has stored them, with made-up weights."""
 
 import tarfile
 from pathlib import Path
@@ -15,8 +15,9 @@ def test_a_stored_bundle_and_a_new_export_of_its_checkpoint_answer_as_it_did(fil
         archive.extractall(tmp_path, filter="data")
     stored = Runtime(tmp_path / "bundle")
     stored.replay_golden()
-    export_bundle(tmp_path / "checkpoint", tmp_path, stored.manifest.tasks, tmp_path / "again")
+    tasks, decoding = stored.manifest.tasks, stored.manifest.decoding
+    export_bundle(tmp_path / "checkpoint", tmp_path, tasks, tmp_path / "again", decoding=decoding)
     again = Runtime(tmp_path / "again")
     again.manifest = again.manifest.model_copy(update={"golden": stored.manifest.golden})
     again.replay_golden()
-    assert [golden.task for golden in again.manifest.golden] == ["retrieval", "vqa"]
+    assert [golden.task for golden in again.manifest.golden] == again.manifest.tasks == tasks
