@@ -9,7 +9,6 @@ import io
 import re
 import sys
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -25,7 +24,7 @@ from vlops.core.preprocessing import to_pixels
 from vlops.core.recipes import merged
 from vlops.data.scenes import COLOURS, PLACES, SHAPES, Thing, _draw_shape, write_scenes
 from vlops.data.shards import ImageStore
-from vlops.evaluation.scores import score_bundle, summarize
+from vlops.evaluation.scores import for_task, score_bundle, summarize
 from vlops.serving.runtime import Runtime
 from vlops.tasks import TASKS
 
@@ -103,17 +102,15 @@ def figures(project: api.Project, bundle: Path, data: str, split: Any) -> Iterat
     dataset, runtime = api.open_dataset(project, data), Runtime(bundle)
     files, size = ImageStore(project), runtime.manifest.image_size
 
-    def encode(graphs: Any, digests: list[str]) -> list:
-        return graphs.encode_pixels([to_pixels(files.read(one), size) for one in digests])
-
     for name, scores in summarize(score_bundle(project, bundle, [dataset], split)).items():
         task: Any = TASKS[name]
         metrics = ["ap50", "attributes"] if "ap50" in scores else task.headline_metrics[:1]
         for metric in scores.keys() & set(metrics) - {"cider_d", "likeness"}:
             yield name, metric, scores[metric]["value"], scores[metric]["blind"]
         if task.head in ("writing", "drawing"):
-            records, graphs = task.merge(task.select(dataset.records(split))), runtime.graphs
-            replies = list(task.replies(graphs.serving(name), records, partial(encode, graphs)))
+            records = task.merge(task.select(dataset.records(split)))
+            graphs, encode = for_task(runtime, name, files)
+            replies = list(task.replies(graphs, records, encode))
             both = [
                 [facts_right(task, asked, one) for one in results] for asked, *results in replies
             ]

@@ -20,6 +20,7 @@ from vlops.modeling.objectives.segmenting import mask_loss
 from vlops.modeling.reading import Lesson, Reading
 from vlops.tasks import TASKS
 from vlops.training.loop import _optimizer
+from vlops.training.stage import _teaches
 from vlops.training.steps import Step
 
 CLASSES = ["circle", "blue square", "cross", "a", "b", "c", "d", "e"]
@@ -187,15 +188,20 @@ def test_what_a_task_does_not_touch_does_not_move(shared):
     assert parts == expected | ({"decoder"} if shared else set())
 
 
-@pytest.mark.parametrize(("recipe", "task"), [("unit", "detection"), ("mdetr", "open_detection")])
-def test_a_photo_with_no_objects_teaches_that_nothing_is_there(recipe, task):
-    model = tiny_model(recipe)
+@pytest.mark.parametrize(
+    ("recipe", "task", "caption"),
+    [("unit", "detection", None), ("mdetr", "open_detection", None), ("mdetr", "grounding", "red")],
+)
+def test_a_photo_with_no_objects_teaches_that_nothing_is_there(recipe, task, caption):
+    model, empty = tiny_model(recipe), [replace(PHOTOS[0], caption=caption)]
     with torch.no_grad():
-        before = predictions(model, task, PHOTOS[:1])[..., 4:].sum()
-    loss, _ = learn(model, task, PHOTOS[:1])
+        before = predictions(model, task, empty)[..., 4:].sum()
+    loss, _ = learn(model, task, empty)
     torch.optim.SGD(model.parameters(), 1e-3).step()
     assert loss > 0
-    assert predictions(model, task, PHOTOS[:1])[..., 4:].sum() < before
+    assert predictions(model, task, empty)[..., 4:].sum() < before
+    assert _teaches(TASKS[task], [*empty, *BY_TASK.get(task, RECORDS)])
+    assert not _teaches(TASKS[task], empty)
 
 
 def named(text, *spans):

@@ -203,10 +203,11 @@ def test_a_learned_tokenizer_writes_back_any_text():
 
 @torch.no_grad()
 def test_codes_and_their_features_convert_both_ways():
-    model = tiny_model("dall-e")
+    model = tiny_model("dall-e", codes={"levels": [8, 3, 5, 4]})
     codebook, pixels = model.network.backbone, batch_of(model, "text_to_image", RECORDS).features
     codes = codebook.codes_of(codebook(pixels))
     assert codebook.features_of(codes).equal(codebook(pixels))
     torch.testing.assert_close(codebook.render(codes), codebook.reconstruct(pixels).clamp(0, 1))
     every = torch.arange(codebook.count)[None]
-    assert codebook.codes_of(codebook.features_of(every)).equal(every)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert codebook.codes_of(codebook.features_of(every)).equal(every)

@@ -180,5 +180,5 @@ def test_nothing_is_drawn_with_a_codebook_that_had_no_data_to_learn_from(project
     for name in ("vqa", "retrieval"):
         add_dataset(project, name, write_scenes(project.root / name, 5, tasks=[name]))
     stages = {"pretrain": {"data": "vqa"}, "finetune": {"data": "retrieval"}}
-    with pytest.raises(RefusedError, match="has not learned its codebook"):
+    with pytest.raises(RefusedError, match="codebook has to be learned"):
         build(project, "unlearned", recipe="dall-e", size="tiny", **stages)

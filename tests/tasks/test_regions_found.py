@@ -1,5 +1,6 @@
 """Grounding, segmentation and detection, answered by a model whose outputs are set by hand."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -55,6 +56,23 @@ def test_grounding_gives_each_box_its_words():
     assert ground(SENTENCE, "a dog", "a dog", "snow") == [*expected, ("snow", None, 0)]
     with pytest.raises(UsageError, match="Text 3 is not a part"):
         TASKS["grounding"].check([SENTENCE, "Dog", "a cat"])
+
+
+def test_a_boxs_words_are_given_as_they_were_typed():
+    for sentence in ("a man's T-shirt", "काला कुत्ता"):
+        offsets = [(n, n + 1) for n in range(len(sentence))]
+        query = Query([NOTHING], [Encoded(None, None, None, offsets)], [sentence], [(9, 9)])
+        model = SimpleNamespace(fuse=lambda *_: np.array([[[*LEFT, *[0.05] * 15]]]))
+        [result] = TASKS["grounding"].answer(model, [query])
+        assert [region["words"] for region in result["regions"]] == [sentence]
+
+
+def test_a_sentence_is_known_to_name_nothing_only_if_its_regions_were_sought():
+    caption, task = Record("a", (digest_of(0),), "a dog"), TASKS["grounding"]
+    sought = replace(caption, size=(9, 9))
+    unnamed = replace(sought, regions=(Region((0, 0, 5, 5), "dog"),))
+    assert task.select([caption, sought, unnamed]) == [sought]
+    assert not task.merge([sought]), "It has no phrase to score."
 
 
 def test_any_box_takes_one_of_a_phrases_boxes_and_merged_boxes_takes_their_hull():

@@ -1,9 +1,10 @@
 """Scoring a bundle from encoded bytes to answers, example by example."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,7 +23,8 @@ from vlops.serving.graphs import Graphs
 from vlops.serving.runtime import Runtime
 from vlops.serving.sessions import MAX_BATCH
 from vlops.tasks import TASKS
-from vlops.tasks.base import Encoded
+from vlops.tasks.answers import Asked
+from vlops.tasks.base import Encoded, EncodeImages, Result
 
 # A row for each example and metric. The columns after the first are those of a `Score`.
 SCORES = pa.schema(
@@ -37,6 +39,9 @@ SCORES = pa.schema(
         "count": pa.int64(),
     }
 )
+ROWS_AT_ONCE = 10_000
+
+T = TypeVar("T")
 
 
 def score_bundle(
@@ -78,6 +83,33 @@ def examples_of(
     return {name: chosen for name, chosen in merged.items() if chosen}
 
 
+def results_of(
+    task: Asked, records: Sequence[Record], runtime: Runtime, images: ImageStore
+) -> Iterator[tuple[Record, Result]]:
+    """Each record with the result of its request."""
+    graphs, encode = for_task(runtime, task.name, images)
+    with progress(f"Asking for {task.name}", len(records)) as advance:
+        for pair in task.results(graphs, records, encode):
+            advance()
+            yield pair
+
+
+def for_task(
+    runtime: Runtime, task: str, images: ImageStore, advance: Callable[[int], None] = lambda _: None
+) -> tuple[Graphs, EncodeImages]:
+    """The graphs as a task uses them, and its way from stored images to their encodings."""
+    graphs, size = runtime.graphs.serving(task), runtime.manifest.image_size
+
+    def encode(digests: Sequence[str]) -> list[Encoded]:
+        encoded: list[Encoded] = []
+        for some in _chunks(digests, MAX_BATCH["image"]):
+            encoded += graphs.encode_pixels([to_pixels(images.read(one), size) for one in some])
+            advance(len(some))
+        return encoded
+
+    return graphs, encode
+
+
 def _score(project: Project, bundle: Path, datasets: Sequence[Dataset], split: Split) -> pa.Table:
     tasks = Manifest.read(bundle).tasks
     selections = examples_of(tasks, datasets, split)
@@ -88,21 +120,17 @@ def _score(project: Project, bundle: Path, datasets: Sequence[Dataset], split: S
         )
     runtime, images = Runtime(bundle), ImageStore(project)
     total = sum(len({one for r in chosen for one in r.images}) for chosen in selections.values())
+    tables = []
     with progress("Scoring", total) as advance:
+        for name, chosen in selections.items():
+            graphs, encode = for_task(runtime, name, images, advance)
+            for some in _chunks(TASKS[name].score(graphs, chosen, encode), ROWS_AT_ONCE):
+                rows = [{"task": name, **vars(score)} for score in some]
+                tables.append(pa.Table.from_pylist(rows, SCORES))
+    return pa.concat_tables(tables)
 
-        def encode_images(graphs: Graphs, digests: Sequence[str]) -> list[Encoded]:
-            encoded: list[Encoded] = []
-            for start in range(0, len(digests), MAX_BATCH["image"]):
-                files = map(images.read, digests[start : start + MAX_BATCH["image"]])
-                pixels = [to_pixels(file, runtime.manifest.image_size) for file in files]
-                encoded += graphs.encode_pixels(pixels)
-                advance(len(pixels))
-            return encoded
 
-        rows = [
-            {"task": name, **vars(score)}
-            for name, chosen in selections.items()
-            for graphs in [runtime.graphs.serving(name)]
-            for score in TASKS[name].score(graphs, chosen, partial(encode_images, graphs))
-        ]
-    return pa.Table.from_pylist(rows, SCORES)
+def _chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while some := list(islice(rest, size)):
+        yield some

@@ -43,16 +43,13 @@ def evaluate_version(
         check_target(Path(report), (".html", ".htm"))
     version, datasets = open_held_out(project, ref, data, split)
     bundle, refs = fetch_bundle(project, version), [dataset.ref for dataset in datasets]
-    if report is None and predictions is None:
-        return Evaluation(
-            version.ref, refs, summarize(score_bundle(project, bundle, datasets, split))
-        )
-
-    examples = examples_of(Manifest.read(bundle).tasks, datasets, split)
+    is_shown = report is not None or predictions is not None
+    examples = examples_of(Manifest.read(bundle).tasks, datasets, split) if is_shown else {}
     if predictions is not None:
         check_predictions(Path(predictions), examples)
-    scores = score_bundle(project, bundle, datasets, split)
-    runtime, images, files = Runtime(bundle), ImageStore(project), []
+    scores, files = score_bundle(project, bundle, datasets, split), []
+    if is_shown:
+        runtime, images = Runtime(bundle), ImageStore(project)
     if report is not None:
         title = f"{version.ref} on the {split} split of {', '.join(refs)}"
         write_report(Path(report), title, scores, examples, runtime, images)
@@ -79,15 +76,15 @@ def refuse_overlap(
     project: Project, datasets: Sequence[Dataset], split: Split, trained_on: Sequence[str], by: str
 ) -> None:
     """A score on what a model has trained on, or on copies of it, proves nothing."""
-    held_out = {image for dataset in datasets for image in dataset.images(split)}
-    texts = {text for dataset in datasets for text in _texts_alone(dataset, split)}
+    images, texts = _contents(datasets, split)
     for ref in trained_on:
-        if texts and (shared := texts & _texts_alone(open_dataset(project, ref), "train")):
+        trained_images, trained_texts = _contents([open_dataset(project, ref)], "train")
+        if shared := texts & trained_texts:
             raise RefusedError(
                 f"{len(shared)} of the {split} texts are in the train split of {ref}, which {by} "
                 f"learns from. One is {min(shared)}. Score on other data, or train without them."
             )
-        if shared := overlap(project, held_out, open_dataset(project, ref).images("train")):
+        if shared := overlap(project, images, trained_images):
             raise RefusedError(
                 f"{len(shared)} of the {split} images, or copies of them, are in the train split "
                 f"of {ref}, which {by} learns from. One is {min(shared)}. "
@@ -95,9 +92,15 @@ def refuse_overlap(
             )
 
 
-def _texts_alone(dataset: Dataset, split: Split) -> set[str]:
-    records = dataset.stream("id", "question", "text", "context", "split")
-    return {ties(record)[0] for record in records if not record.images and record.split == split}
+def _contents(datasets: Sequence[Dataset], split: Split) -> tuple[set[str], set[str]]:
+    """A split's images, and its texts that have none."""
+    images, texts = set[str](), set[str]()
+    for dataset in datasets:
+        for record in dataset.stream("question", "text", "context", "split"):
+            if record.split == split:
+                images.update(record.images)
+                texts.update(() if record.images else ties(record)[:1])
+    return images, texts
 
 
 def fetch_bundle(project: Project, version: Version) -> Path:

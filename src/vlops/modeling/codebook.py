@@ -18,6 +18,8 @@ class Codebook(ImageEncoder):
     """As an encoder, it gives each cell's digits, one-hot. No gradient passes through them."""
 
     levels: Tensor
+    # What each of the one-hot features adds to a cell's code.
+    worth: Tensor
     # For each code, its digits, and the same one-hot.
     digits: Tensor
     features: Tensor
@@ -26,11 +28,16 @@ class Codebook(ImageEncoder):
         super().__init__()
         assert vision.grid
         self.grid, self.count, self.width = vision.grid, math.prod(codes.levels), sum(codes.levels)
-        self.tokens = 1 + self.grid**2
+        self.tokens, self._levels = 1 + self.grid**2, codes.levels
         digits = torch.stack(torch.unravel_index(torch.arange(self.count), codes.levels), dim=1)
-        one_hots = [F.one_hot(some, n) for some, n in zip(digits.T, codes.levels, strict=True)]
-        buffers = {"levels": torch.tensor(codes.levels), "digits": digits}
-        for name, values in (buffers | {"features": torch.cat(one_hots, dim=1)}).items():
+        worth = [
+            digit * math.prod(codes.levels[place + 1 :])
+            for place, levels in enumerate(codes.levels)
+            for digit in range(levels)
+        ]
+        buffers = {"levels": torch.tensor(codes.levels), "worth": torch.tensor(worth)}
+        buffers |= {"digits": digits, "features": self._one_hot(digits)}
+        for name, values in buffers.items():
             self.register_buffer(name, values.float(), persistent=False)
 
         # The finest two halvings are made at once, as convolutions cost most there.
@@ -63,14 +70,11 @@ class Codebook(ImageEncoder):
 
     @torch.no_grad()
     def forward(self, pixels: Tensor) -> Tensor:
-        codes = self._levels_of(pixels).round()
-        digits = zip(codes.long().unbind(dim=-1), self.levels.long().tolist(), strict=True)
-        cells = torch.cat([F.one_hot(*digit) for digit in digits], dim=-1)
-        return F.pad(cells.float(), (0, 0, 1, 0))
+        return F.pad(self._one_hot(self._levels_of(pixels).round().long()).float(), (0, 0, 1, 0))
 
     def codes_of(self, features: Tensor) -> Tensor:
         """From what `forward` gives to (images, cells) numbers."""
-        return (features[:, 1:] @ self.features.T).argmax(dim=-1)
+        return (features[:, 1:] * self.worth).sum(dim=-1).long()
 
     def features_of(self, codes: Tensor) -> Tensor:
         """The reverse. A code of -1 is hidden."""
@@ -83,6 +87,9 @@ class Codebook(ImageEncoder):
     def reconstruct(self, pixels: Tensor) -> Tensor:
         levels = self._levels_of(pixels)
         return self._pixels_of(levels + (levels.round() - levels).detach())
+
+    def _one_hot(self, digits: Tensor) -> Tensor:
+        return torch.cat(list(map(F.one_hot, digits.unbind(dim=-1), self._levels)), dim=-1)
 
     def _levels_of(self, pixels: Tensor) -> Tensor:
         shares = self.encoder(pixels).float().flatten(2).transpose(1, 2).sigmoid()

@@ -42,10 +42,8 @@ class Generator:
     def _continue(
         self, cue: Cue, pairs: Sequence[tuple[Encoded, Encoded]], most_tokens: int
     ) -> list[Beam]:
-        texts, concepts = (
-            [text.states.tolist() for _, text in pairs],
-            [i.embedding for i, _ in pairs],
-        )
+        texts = [text.states.tolist() for _, text in pairs]
+        concepts = [image.embedding for image, _ in pairs]
         openings, session = self._script.openings(cue, texts, concepts), self._sessions["step"]
         names = [one.name for one in session.get_inputs()]
         shapes = [one.shape for one in session.get_inputs() if one.name.startswith("past")]
@@ -104,8 +102,6 @@ class Generator:
             rows = zip(log_chances, randoms, strict=True)
             best = np.argmax([perturbed(r, settings, g) if g else r for r, g in rows], axis=-1)
             chosen = np.take_along_axis(log_chances, best[..., None], axis=-1)[..., 0]
-            codes, sureness = (
-                np.where(codes < 0, best, codes),
-                np.where(codes < 0, chosen, sureness),
-            )
+            hidden = codes < 0
+            codes[hidden], sureness[hidden] = best[hidden], chosen[hidden]
         return codes, sureness

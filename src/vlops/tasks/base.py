@@ -95,6 +95,8 @@ class Task(ABC):
     labelled: ClassVar[bool] = False
     # The other tasks whose records train that head too.
     also_learns_from: ClassVar[tuple[str, ...]] = ()
+    # Whether the texts of several records about one image can be trained on as one text.
+    joins_texts: ClassVar[bool] = False
     # What a request holds, in words; the texts of an example; and how many images a record has.
     takes: ClassVar[str]
     example: ClassVar[tuple[str, ...]]
@@ -133,7 +135,7 @@ class Task(ABC):
         return [r for r in records if len(r.images) == self.images_each and self.has_labels(r)]
 
     def merge(self, records: Sequence[Record]) -> list[Record]:
-        """Selected records, with those that are scored as one example joined."""
+        """From selected records to the examples that are scored, each of one record or more."""
         return list(records)
 
     def varied(self, record: Record, labels: Sequence[str], random: np.random.Generator) -> Record:

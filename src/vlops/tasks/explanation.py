@@ -63,6 +63,7 @@ class Explanation(Written):
         return [*super().texts(chosen), *(text for r in chosen for text in r.explanations[1:])]
 
     def merge(self, records: Sequence[Record]) -> list[Record]:
+        """Each record has its own answer and references."""
         return list(records)
 
     def accepts(self, images: int, texts: int) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from vlops.core.records import Record
 from vlops.tasks.answers import Asked, pairs_of, part
 from vlops.tasks.base import EncodeImages, Model, Query, Result, Score
 from vlops.tasks.boxes import LEAST_IOU, iou, region_at
+from vlops.tasks.text_metrics import LETTER
 
 Span = tuple[int, int]
 
@@ -34,14 +36,21 @@ class Grounding(Asked):
 
     name = "grounding"
     head = "grounding"
+    joins_texts = True
     takes = "one image, then a sentence and, if you like, phrases of it to find"
     example = ("a red circle and a blue square",)
     headline_metrics = ("any_box_r1",)
 
+    def has_labels(self, record: Record) -> bool:
+        """A sentence whose regions were sought, and are none, teaches that nothing is there."""
+        return bool(record.wording and (_named(record) if record.regions else record.size))
+
+    def merge(self, records: Sequence[Record]) -> list[Record]:
+        """Such a sentence has no phrase to score."""
+        return [record for record in records if record.regions]
+
     def request(self, record: Record) -> list[str]:
-        text, spans = record.wording, _named(record)
-        if not (text and spans):
-            return []
+        text, spans = str(record.wording), _named(record)
         phrases = [Phrase(text[start:end]) for start, end in spans]
         for phrase, span in zip(phrases, spans, strict=True):
             phrase.span = tidied(text, span)
@@ -123,14 +132,16 @@ def _find(query: Query, rows: NDArray, span: Span) -> Result:
 
 def _find_all(query: Query, rows: NDArray) -> Iterator[Result]:
     sentence, offsets = tidy(query.typed[0]), query.texts[0].offsets
-    words = [word.span() for word in re.finditer(r"\w+", sentence)]
-    tokens = [tokens_in(word, offsets) for word in words]
+    words = [word.span() for word in re.finditer(f"{LETTER}+", sentence)]
+    tokens = {word: tokens_in(word, offsets) for word in words}
     for row in sorted(rows, key=lambda row: -row[4:].sum()):
         if (confidence := min(1, row[4:].sum())) < LEAST_CONFIDENCE:
             break
         named = row[4:] >= LEAST_SHARE_OF_BEST_TOKEN * row[4:].max()
-        own = (word for word, some in zip(words, tokens, strict=True) if named[some].any())
-        text = " ".join(sentence[start:end] for start, end in own)
+        own = {word for word in words if named[tokens[word]].any()}
+        # Neighbours keep what lies between them, as in "T-shirt".
+        runs = (list(run) for is_own, run in groupby(words, own.__contains__) if is_own)
+        text = " ".join(sentence[run[0][0] : run[-1][1]] for run in runs)
         yield region_at(row, confidence, *query.sizes) | {"words": text}
 
 

@@ -14,9 +14,9 @@ ROUGE_BETA = 1.2
 CIDER_SIGMA = 6
 
 # Named by what it is not, since \w lacks the vowel signs of scripts such as Devanagari.
-_LETTER = r"[^\s!-/:-@\[-`{-~¡«»¿،؟।\u2010-\u2027\u3001-\u3011\uff01\uff0c\uff1f]"
-_ENDING = rf"(?:n't|'(?:s|re|ve|ll|d|m))(?!{_LETTER})"
-_STEM = rf"(?:(?!{_ENDING}){_LETTER})+"
+LETTER = r"[^\s!-/:-@\[-`{-~¡«»¿،؟।\u2010-\u2027\u3001-\u3011\uff01\uff0c\uff1f]"
+_ENDING = rf"(?:n't|'(?:s|re|ve|ll|d|m))(?!{LETTER})"
+_STEM = rf"(?:(?!{_ENDING}){LETTER})+"
 _WORD = re.compile(rf"{_ENDING}|{_STEM}(?:(?:[-/.]|(?<=\d)[,:](?=\d)){_STEM})*|[#$%&*+=@]")
 # Thai, kana and Han have no spaces, so each of their characters counts as a word.
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")

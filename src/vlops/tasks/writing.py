@@ -27,7 +27,7 @@ class Written(Asked):
         """What the model should learn to write."""
 
     def references(self, record: Record) -> list[str]:
-        """Of a merged record."""
+        """Of a merged record, which keeps them in its `explanations`."""
         return list(record.explanations)
 
     def said(self, result: Result) -> str:

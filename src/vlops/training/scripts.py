@@ -12,6 +12,7 @@ from vlops.core.records import Record
 from vlops.core.script import PICTURE, Cue, Script
 from vlops.modeling.model import Model
 from vlops.tasks.base import Task
+from vlops.tasks.pictures import TextToImage
 from vlops.tasks.writing import Written
 
 
@@ -31,14 +32,17 @@ class Scripts:
         features: NDArray,
         image_index: NDArray,
     ) -> dict[str, NDArray]:
-        """A batch's fields. A picture's codes are left as zeros, for the codebook to fill in."""
+        """A batch's fields, and none if the task neither writes nor draws."""
         script = self._script
         if isinstance(task, Written):
             wanted = to_tokens(self._model.tokenizer, list(map(task.written, records)))
             # What has been cut does not end there.
             cue, replies = task.cue, [t.ids + [script.end] * (not t.overflowing) for t in wanted]
-        else:
+        elif isinstance(task, TextToImage):
+            # The codes are left as zeros, for the codebook to fill in.
             cue, replies = Cue(PICTURE), [[0] * (self._model.network.tokens - 1)] * len(records)
+        else:
+            return {}
         concepts = self._concepts(features)[image_index]
         openings = script.openings(cue, [text.ids for text in texts], list(concepts))
         rows, mask = pad(list(map(script.continued, openings, replies)))

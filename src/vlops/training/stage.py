@@ -10,7 +10,6 @@ from pathlib import Path
 import torch
 from tokenizers import Tokenizer
 
-from vlops.core.architecture import Architecture
 from vlops.core.errors import RefusedError
 from vlops.core.preprocessing import Wording, to_tokens
 from vlops.core.project import Project
@@ -18,8 +17,9 @@ from vlops.core.recipes import Draw, Phase
 from vlops.core.records import Record, Split
 from vlops.core.script import BECAUSE, END
 from vlops.modeling.encoders.aligned import aligned_tokenizer
+from vlops.modeling.heads import OBJECTIVES, missing_foundation
 from vlops.modeling.model import Description, Model, describe
-from vlops.modeling.objectives import OBJECTIVES
+from vlops.modeling.querying import FINDERS
 from vlops.modeling.tokenizer import (
     TEXTS_CHECKED,
     check_coverage,
@@ -119,8 +119,8 @@ def _tasks(phase: Phase) -> list[str]:
 
 def _chosen(records: Iterable[Record], tasks: Sequence[str]) -> Iterator[tuple[Task, Record]]:
     for record in records:
-        for task in map(TASKS.__getitem__, tasks):
-            yield from ((task, chosen) for chosen in task.select([record]))
+        for name in tasks:
+            yield from ((TASKS[name], chosen) for chosen in TASKS[name].select([record]))
 
 
 def _wordings(records: Iterable[Record], tasks: Sequence[str]) -> Iterator[Wording]:
@@ -132,9 +132,14 @@ def _with_labels(project: Project, phases: Sequence[Phase]) -> Iterator[Phase]:
     """The phases, cut down to the draws that their data has labels for."""
     for phase in phases:
         records = Streamed(project, phase.data or (), ["train"])
-        taught = [task for task in _tasks(phase) if any(selected(TASKS[task], records))]
+        taught = [task for task in _tasks(phase) if _teaches(TASKS[task], records)]
         if mix := {name: draw for name, draw in phase.mix.items() if draw.task in taught}:
             yield phase.model_copy(update={"mix": mix})
+
+
+def _teaches(task: Task, records: Iterable[Record]) -> bool:
+    """Photos with nothing to find teach something only beside those that have something."""
+    return any(record.regions or task.head not in FINDERS for record in selected(task, records))
 
 
 def _features(encoder: Encoder, data: Sequence[str], tasks: Sequence[str]) -> Features:
@@ -174,10 +179,12 @@ def _starting_model(
     heads = {OBJECTIVES[name][0] for draw in draws for name in draw.objectives}
     heads |= set(describe(start).heads if start else ())
     labels = dict(describe(start).labels) if start else {}
-    for task in filter(lambda task: task.labelled, map(TASKS.__getitem__, tasks)):
-        labels[task.name] = _choose_labels(task, records, description.architecture.max_labels)
+    for name in (name for name in tasks if TASKS[name].labelled):
+        labels[name] = _choose_labels(TASKS[name], records, description.architecture.max_labels)
 
-    _check_foundations(description.architecture, heads)
+    # The plan had the draw that another builds on, but its data may have had no labels for it.
+    if fault := missing_foundation(description.architecture, heads):
+        raise RefusedError(fault)
 
     tokenizer = _tokenizer(project, description, records, start)
     for name in sorted({draw.task for draw in draws}):
@@ -194,20 +201,6 @@ def _starting_model(
     if start:
         model.inherit(start)
     return model
-
-
-def _check_foundations(architecture: Architecture, heads: set[str]) -> None:
-    """The draw that teaches what another builds on is dropped if its data has no labels for it."""
-    reads_concepts = architecture.writer and architecture.writer.concepts and "writing" in heads
-    for needed, head, what in (
-        ("drawing" in heads, "reconstruction", "its codebook"),
-        (reads_concepts, "concepts", "the concepts that it reads"),
-    ):
-        if needed and head not in heads:
-            raise RefusedError(
-                f"The model has not learned {what}. Give `pretrain` some steps of the {head} "
-                "objective, on data that has captions."
-            )
 
 
 def _tokenizer(

@@ -44,8 +44,8 @@ class TextEncoder(nn.Module):
         for start in range(0, len(distinct), BATCH):
             some = distinct[start : start + BATCH]
             ids, mask = token_batch(self.tokenizer, some)
-            for text, states, real in zip(some, self(ids, mask), mask, strict=True):
-                found[text] = states[real].cpu()
+            for text, states, real in zip(some, self(ids, mask).cpu(), mask.cpu(), strict=True):
+                found[text] = states[real]
         return [found[text] for text in texts]
 
 

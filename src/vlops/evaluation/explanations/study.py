@@ -8,9 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from vlops.core.errors import RefusedError, UsageError
-from vlops.core.preprocessing import to_pixels
 from vlops.core.pretrained import locate
-from vlops.core.progress import progress
 from vlops.core.project import Project
 from vlops.core.records import Record, Split
 from vlops.data.datasets import Dataset
@@ -21,8 +19,9 @@ from vlops.evaluation.explanations.encoder import TextEncoder
 from vlops.evaluation.explanations.predictor import Predictor, Reason
 from vlops.evaluation.explanations.retriever import Retriever
 from vlops.evaluation.explanations.settings import StudySettings
+from vlops.evaluation.scores import results_of
 from vlops.serving.runtime import Runtime
-from vlops.tasks.base import Encoded, Result, label_key
+from vlops.tasks.base import Result, label_key
 from vlops.tasks.explanation import Explanation
 
 TASK = Explanation()
@@ -42,7 +41,7 @@ def study_explanations(
     settings: StudySettings | None = None,
 ) -> dict[str, Any]:
     """The `scores` by evaluation, why any was `left_out`, and how many went `unexplained`."""
-    runtime, read = Runtime(bundle), ImageStore(project).read
+    runtime, images = Runtime(bundle), ImageStore(project)
     if TASK.name not in runtime.manifest.tasks:
         raise UsageError(
             f"This model does {' and '.join(runtime.manifest.tasks)}, and explains nothing. "
@@ -57,8 +56,8 @@ def study_explanations(
             f"The {split} split of {', '.join(dataset.ref for dataset in datasets)} has no "
             "answers with explanations. Add some with `vlops data add`."
         )
-    ask = partial(_ask, runtime, read)
-    return study_records(records, training, ask, read, project.root, settings or StudySettings())
+    ask, settings = partial(_ask, runtime, images), settings or StudySettings()
+    return study_records(records, training, ask, images.read, project.root, settings)
 
 
 def study_records(
@@ -124,19 +123,9 @@ def _probe(record: Record) -> Probe:
     return Probe(record.images[0], " ".join(TASK.request(record)))
 
 
-def _ask(runtime: Runtime, read: Callable[[str], bytes], probes: Sequence[Probe]) -> Results:
-    model, size = runtime.graphs.serving(TASK.name), runtime.manifest.image_size
-
-    def encode_images(digests: Sequence[str]) -> list[Encoded]:
-        return model.encode_pixels([to_pixels(read(digest), size) for digest in digests])
-
-    asked = {Record("", (probe.photo,), question=probe.question): probe for probe in probes}
-    results = {}
-    with progress("Explaining", len(asked)) as advance:
-        for record, result in TASK.results(model, list(asked), encode_images):
-            results[asked[record]] = result
-            advance()
-    return results
+def _ask(runtime: Runtime, images: ImageStore, probes: Sequence[Probe]) -> Results:
+    records = [Record("", (probe.photo,), question=probe.question) for probe in probes]
+    return {_probe(record): result for record, result in results_of(TASK, records, runtime, images)}
 
 
 def _bertscores(scorer: TextEncoder, records: Sequence[Record], results: Results) -> Figures:

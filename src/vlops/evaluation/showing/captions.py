@@ -6,13 +6,12 @@ from pathlib import Path
 
 from vlops.core.errors import UsageError
 from vlops.core.files import atomic
-from vlops.core.preprocessing import to_pixels
-from vlops.core.progress import progress
 from vlops.core.records import Record
 from vlops.data.shards import ImageStore
+from vlops.evaluation.scores import results_of
 from vlops.serving.runtime import Runtime
 from vlops.tasks import TASKS
-from vlops.tasks.base import Encoded, Result
+from vlops.tasks.base import Result
 from vlops.tasks.explanation import Explanation
 from vlops.tasks.writing import Written
 
@@ -24,7 +23,7 @@ def write_predictions(
 ) -> list[Path]:
     files = []
     for name in filter(WRITING.__contains__, examples):
-        results = _results(WRITING[name], examples[name], runtime, images)
+        results = results_of(WRITING[name], examples[name], runtime, images)
         facts = images.facts_of({record.images[0] for record in examples[name]})
         file_names = dict(zip(facts["sha256"].to_pylist(), facts["name"].to_pylist(), strict=True))
         files += write_captions(folder, WRITING[name], results, file_names)
@@ -89,16 +88,3 @@ def _documents(
             ],
         },
     }
-
-
-def _results(
-    task: Written, records: Sequence[Record], runtime: Runtime, images: ImageStore
-) -> list[tuple[Record, Result]]:
-    graphs, size = runtime.graphs.serving(task.name), runtime.manifest.image_size
-    with progress(f"Writing for {task.name}", len({r.images for r in records})) as advance:
-
-        def encode_images(digests: Sequence[str]) -> list[Encoded]:
-            advance(len(digests))
-            return graphs.encode_pixels([to_pixels(images.read(one), size) for one in digests])
-
-        return list(task.results(graphs, records, encode_images))

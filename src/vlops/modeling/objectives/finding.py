@@ -106,12 +106,12 @@ class Detecting(Head):
         named, weights = name_loss(logits, classes, matches)
         total = box_loss(boxes, things.boxes, matches)
         if self.has_attributes:
-            wanted = matches.of_things(things.names)[:, ~self.is_class]
+            wanted = matches.of_things(things.names) * ~self.is_class
             own = matches.of_things(classes).argmax(dim=-1)
-            found = self._attributes(matches.of_queries(queries), own)[:, ~self.is_class]
+            found = self._attributes(matches.of_queries(queries), own)
             errors = F.binary_cross_entropy_with_logits(found, wanted, reduction="none")
             # A thing with no attributes may only not have been described.
-            total = total + errors[wanted.any(dim=1)].sum()
+            total = total + (errors * (wanted.any(dim=1, keepdim=True) & ~self.is_class)).sum()
         return Outcome(named / weights + total / count_of(things), logits[:, -1].flatten(0, 1))
 
     def _classes(self, queries: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vlops.modeling.objectives.base import Outcome
+from vlops.modeling.objectives.base import IMPOSSIBLE, Outcome
 from vlops.modeling.objectives.finding import Pointing, count_of, things_in
 from vlops.modeling.objectives.sets import Matches, corners
 from vlops.modeling.pairs import Pairs
@@ -43,18 +43,17 @@ class Segmenting(Pointing):
         rows, ranks = ((confidences > KEPT_ABOVE) | is_first).nonzero(as_tuple=True)
         torch._check(rows.shape[0] > 0)
         logits = self._masks(pairs, rows, best[rows, ranks]).flatten(1)
-        slots = logits.new_full((*best.shape, logits.shape[1]), -1e4)
+        slots = logits.new_full((*best.shape, logits.shape[1]), IMPOSSIBLE)
         union = slots.index_put((rows, ranks), logits).amax(dim=1)
         return torch.cat([self._best(boxes, chances), union], dim=-1)
 
     def loss(self, reading: Reading) -> Outcome:
         (loss, logits), matches = self._matched_loss(reading)
-        is_last = matches.layers == reading.clean.queries.shape[1] - 1
-        last, things = Matches(*(part[is_last] for part in matches)), things_in(reading)
+        in_last = (matches.layers == reading.clean.queries.shape[1] - 1).nonzero()[:, 0]
+        last, things = Matches(*(part[in_last] for part in matches)), things_in(reading)
         masks = self._masks(reading.clean, last.rows, last.queries)
-        return Outcome(
-            loss + mask_loss(masks, last.of_things(things.masks)) / count_of(things), logits
-        )
+        errors = mask_loss(masks, last.of_things(things.masks))
+        return Outcome(loss + errors / count_of(things), logits)
 
     def _masks(self, pairs: Pairs, rows: Tensor, queries: Tensor) -> Tensor:
         """To this head, the detector is frozen."""

@@ -64,14 +64,14 @@ def box_loss(boxes: Tensor, wanted: Tensor, matches: Matches) -> Tensor:
     return L1_WEIGHT * (found - centred(wanted)).abs().sum() + GIOU_WEIGHT * misses.sum()
 
 
-def name_loss(logits: Tensor, names: Tensor, matches: Matches) -> tuple[Tensor, Tensor]:
+def name_loss(logits: Tensor, names: Tensor, matches: Matches) -> tuple[Tensor, float]:
     """The weighted sum of all queries' cross-entropies, and the sum of the weights in a layer."""
     log_chances = logits.log_softmax(dim=-1)
     own, nothing = matches.of_queries(log_chances), log_chances[..., -1]
     named = (own[:, :-1] * matches.of_things(names)).sum()
     weights = NOTHING_WEIGHT * (nothing.numel() - len(own)) + len(own)
     total = -named - NOTHING_WEIGHT * (nothing.sum() - own[:, -1].sum())
-    return total, total.new_tensor(weights / logits.shape[1])
+    return total, weights / logits.shape[1]
 
 
 def alignment_loss(likeness: Tensor, mask: Tensor, names: Tensor, matches: Matches) -> Tensor:

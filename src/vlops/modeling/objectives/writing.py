@@ -28,7 +28,7 @@ class NextToken(Head):
     def answer_loss(self, reading: Reading) -> Outcome:
         """On the answer alone, which is otherwise a small part of a long explanation's loss."""
         _, errors, segments = self._errors(reading)
-        return Outcome(errors[segments == ANSWER].sum() / len(reading.batch.ids))
+        return Outcome((errors * (segments == ANSWER)).sum() / len(reading.batch.ids))
 
     def _errors(self, reading: Reading) -> tuple[Tensor, Tensor, Tensor]:
         """For each written token: the logits, the loss, and the segment that it follows."""
@@ -36,11 +36,11 @@ class NextToken(Head):
             batch, network = reading.batch, reading.network
             assert batch.written is not None and batch.segments is not None
             # Validation data can have tokens that the model may not write. They have no loss.
-            written = (batch.written & (network.columns[batch.ids] >= 0))[:, 1:]
-            logits = network.logits(reading.clean.fused.texts.states[:, :-1][written])
-            wanted = network.columns[batch.ids[:, 1:][written]]
-            errors = F.cross_entropy(logits, wanted, reduction="none")
-            reading.shared["errors"] = logits, errors, batch.segments[:, :-1][written]
+            columns = network.columns[batch.ids[:, 1:]]
+            before = (batch.written[:, 1:] & (columns >= 0)).nonzero(as_tuple=True)
+            logits = network.logits(reading.clean.fused.texts.states[before])
+            errors = F.cross_entropy(logits, columns[before], reduction="none")
+            reading.shared["errors"] = logits, errors, batch.segments[before]
         return reading.shared["errors"]
 
 
@@ -63,10 +63,6 @@ class ConceptFinding(Head):
         return self.labels((self.pool(states).softmax(dim=1) * states).sum(dim=1)).float()
 
     def loss(self, reading: Reading) -> Outcome:
-        logits, wanted = (
-            self(reading.sight.features)[reading.batch.image_index],
-            reading.batch.targets,
-        )
-        return Outcome(
-            F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") / len(logits)
-        )
+        logits = self(reading.sight.features)[reading.batch.image_index]
+        errors = F.binary_cross_entropy_with_logits(logits, reading.batch.targets, reduction="sum")
+        return Outcome(errors / len(logits))

@@ -1,0 +1,67 @@
+"""Re-ranking a shortlist, against fusing every pair: python benchmarks/reranking.py PROJECT
+
+PROJECT is that of flickr8k.py. Both sides are the same evaluation of the same bundle, from the
+files' bytes to recall, and only the length of the shortlist differs.
+"""
+
+import sys
+import time
+from pathlib import Path
+from statistics import fmean
+from unittest.mock import patch
+
+from results import record
+
+from vlops import api
+from vlops.core.project import Project
+from vlops.data.shards import ImageStore
+from vlops.evaluation.scores import for_task
+from vlops.serving.runtime import Runtime
+from vlops.tasks import TASKS, retrieval
+
+COMMAND = "python benchmarks/reranking.py PROJECT"
+
+
+def main(folder: Path, photos: int = 200) -> None:
+    project, task = Project(folder), TASKS["retrieval"]
+    records = task.select(api.open_dataset(project, "flickr8k").records("test"))
+    chosen = set(sorted({one.images for one in records})[:photos])
+    records = [one for one in records if one.images in chosen]
+    runtime = Runtime(folder / "runs/flickr/export/bundle")
+    graphs, encode = for_task(runtime, task.name, ImageStore(project))
+
+    def evaluate(shortlist: int) -> tuple[float, dict[str, float]]:
+        started = time.perf_counter()
+        with patch.object(retrieval, "SHORTLIST", shortlist):
+            scores = list(task.score(graphs, records, encode))
+        return time.perf_counter() - started, {
+            metric: 100 * fmean(score.value for score in scores if score.metric == metric)
+            for metric in task.headline_metrics
+        }
+
+    runtime.replay_golden()  # So that neither side pays for the graphs' first run.
+    (seconds, ours), (all_seconds, theirs) = map(evaluate, (retrieval.SHORTLIST, len(records)))
+    title = f"Re-ranking, {len(chosen)} photos"
+    record(
+        f"{title}: time",
+        ours=seconds,
+        peer=all_seconds,
+        unit=f"s for {len(records)} captions, beside fusing every pair",
+        ratio=all_seconds / seconds,
+        target="5",
+        command=COMMAND,
+    )
+    for metric, value in ours.items():
+        record(
+            f"{title}: {metric}",
+            ours=value,
+            peer=theirs[metric],
+            unit="%, beside fusing every pair",
+            ratio=value / theirs[metric],
+            target="at most half a point lower",
+            command=COMMAND,
+        )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
