@@ -39,8 +39,7 @@ class Retrieval(Task):
 
     def answer(self, model: Model, queries: Sequence[Query]) -> list[Result]:
         pairs = [pair for query in queries for pair in product(query.images, query.texts)]
-        # The logistic function, in a form that cannot overflow.
-        matches = iter((0.5 + 0.5 * np.tanh(model.fuse(self.head, pairs) / 2)).tolist())
+        matches = iter(match_scores(model.fuse(self.head, pairs)))
         return [
             {
                 "image_embeddings": [image.embedding.tolist() for image in query.images],
@@ -82,6 +81,11 @@ class Retrieval(Task):
             for _, column, record in links:
                 hits = (ranks[column] < cutoff for ranks in image_ranks)
                 yield part(f"text_to_image_r{cutoff}", record, *hits)
+
+
+def match_scores(logits: NDArray[np.float32]) -> list[float]:
+    """The logistic function, in a form that cannot overflow."""
+    return (0.5 + 0.5 * np.tanh(logits / 2)).tolist()
 
 
 def rerank(
