@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+import sys
 from pathlib import Path
 from unittest.mock import patch
 
@@ -75,6 +76,7 @@ def test_a_result_is_reused_without_a_download_unless_it_is_incomplete(toy, capl
 
 def test_changed_code_reruns_only_the_tasks_that_it_decides(shop, tmp_path, monkeypatch):
     stages = {"plan": read_yaml(shop.root / "dvc.yaml")["stages"]["plan"]}
+    stages["plan"]["do"]["cmd"] = f"{sys.executable} -m vlops stage plan shop"
     for name in ("pretrain", "export"):
         plan = f"runs/shop/plan/{name}.json"
         stages[name] = {"cmd": f"cp {plan} {name}", "deps": [plan], "outs": [name]}

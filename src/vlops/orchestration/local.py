@@ -2,22 +2,30 @@
 
 import logging
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, redirect_stdout
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
+from dvc.stage import Stage
 from dvc.stage.exceptions import StageCmdFailedError
+from dvc.stage.run import cmd_run
 
 from vlops.core.errors import RefusedError, UsageError, VlopsError
 from vlops.core.project import Project
+from vlops.orchestration.stages import run_stage
 
 ERRORS = {error.exit_code: error for error in (UsageError, RefusedError)}
 KILLED = "It was killed, which often means too little memory. Try a smaller batch_size."
+# These run every time, and take less than a process takes to start, so they run in this one.
+BRIEF = re.compile(r"vlops stage (plan|register) (\S+)")
 
 
 @contextmanager
@@ -30,6 +38,9 @@ def dvc_repo(project: Project) -> Iterator[Repo]:
             yield repo
     except DvcException as error:
         cause = error.__cause__
+        if isinstance(cause, VlopsError | OSError):
+            kind = type(cause) if isinstance(cause, VlopsError) else VlopsError
+            raise kind(f"The pipeline stopped: {error}. {cause}") from None
         if isinstance(cause, StageCmdFailedError):
             code = int(str(cause).split()[-1])
             reason = KILLED if code in (-9, 137) else "The reason is above."
@@ -62,10 +73,20 @@ def reproduce(project: Project, stages: Sequence[str], **options: Any) -> None:
     os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
     others = set(psutil.Process().children())
     try:
-        with dvc_repo(project) as repo:
+        with (
+            dvc_repo(project) as repo,
+            patch("dvc.stage.run.cmd_run", partial(_run_command, project)),
+        ):
             repo.reproduce(list(stages), **options)
     finally:
         # DVC would leave its stage running when this process is told to stop.
         for stage in set(psutil.Process().children()) - others:
             stage.terminate()
             stage.wait()
+
+
+def _run_command(project: Project, stage: Stage, **options: Any) -> None:
+    if brief := BRIEF.fullmatch(str(stage.cmd)):
+        run_stage(project, *brief.groups())
+    else:
+        cmd_run(stage, **options)
