@@ -267,6 +267,21 @@ def test_image_folders(tmp_path):
     assert fields(read(tmp_path / "plain"), "caption") == [("One.",), ("Two.",)]
 
 
+def test_a_class_may_be_named_like_a_split(tmp_path):
+    names = [
+        "test/auto",
+        "test/train",
+        "train/bus",
+        "train/train",
+        "vehicles/bus",
+        "vehicles/train",
+    ]
+    put_photos(tmp_path, *(f"{name}/1.png" for name in names))
+    found = fields(read(tmp_path), "label", "split")
+    assert [label for label, _ in found] == ["auto", "train", "bus", "train", "bus", "train"]
+    assert [split for _, split in found[:4]] == ["test", "test", "train", "train"]
+
+
 def test_images_inside_parquet_and_webdataset(tmp_path):
     images = [encode(photo(n), "JPEG") for n in range(2)]
     rows = [{"image": {"bytes": i, "path": "x.jpg"}, "text": f"t{n}"} for n, i in enumerate(images)]

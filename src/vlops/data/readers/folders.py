@@ -3,6 +3,7 @@
 import json
 import re
 import tarfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path, PurePosixPath
@@ -17,6 +18,7 @@ from vlops.data.values import printable
 
 # The first of these that a folder holds is read in its place.
 STAND_INS = ("metadata.*", "*.tar", "*.parquet")
+NO_CLASS = ("", "images")
 YOLO_LINE = re.compile(r"\s*\d+(\s+-?[01](\.\d+)?|\s+[\d.]+e-\d+){4,}\s*")
 
 
@@ -38,20 +40,35 @@ def passed_over(path: Path) -> Iterator[tuple[Path, str]]:
 
 def image_folder(source: Source) -> Iterator[Entry]:
     """`[SPLIT/]LABEL/photo.jpg`, or `photo.jpg` with its captions in `photo.txt`."""
-    for file in image_files(source.path):
-        name = file.relative_to(source.path)
+    names = [file.relative_to(source.path) for file in image_files(source.path)]
+    classes = _classes_named_like_splits({name.parent for name in names})
+    for name in names:
+        entry: dict[str, Any] = {"image": name.as_posix()}
         folders = name.parts[:-1]
-        splits = [folder for folder in folders if folder.lower() in SPLIT_NAMES]
-        entry: dict[str, Any] = {"image": name.as_posix(), "split": next(iter(splits), None)}
-        if (captions := file.with_suffix(".txt")).is_file():
+        if (captions := source.path / name.with_suffix(".txt")).is_file():
             try:
                 entry["captions"] = _captions(source.beside(captions).lines())
             except RefusedError as error:
                 yield printable(name.with_suffix(".txt").as_posix()), error
                 continue
-        elif labels := [folder for folder in folders if folder not in (*splits, "images")]:
+        elif name.parent in classes:
+            entry["label"], folders = folders[-1], folders[:-1]
+            source.notes[f"The folder {name.parent.name!r} was taken for a class, not a split"] += 1
+        elif labels := [one for one in folders if not _is_split(one) and one not in NO_CLASS]:
             entry["label"] = labels[-1]
-        yield printable(name.as_posix()), entry
+        yield printable(name.as_posix()), entry | {"split": next(filter(_is_split, folders), None)}
+
+
+def _classes_named_like_splits(folders: set[Path]) -> set[Path]:
+    """Beside `bus` and `car`, and with no other split there, `train` is a vehicle."""
+    splits = {folder for folder in folders if _is_split(folder.name)}
+    with_classes = {folder.parent for folder in folders - splits if folder.name not in NO_CLASS}
+    counts = Counter(folder.parent for folder in splits)
+    return {one for one in splits if one.parent in with_classes and counts[one.parent] == 1}
+
+
+def _is_split(folder: str) -> bool:
+    return bool(SPLIT_NAMES.get(folder.lower()))
 
 
 def _captions(lines: Iterable[str]) -> list[str]:
