@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from unittest.mock import patch
 
 import pytest
 from data.deliveries import captioned, photo, put_photos, write
@@ -9,7 +10,7 @@ from support import require
 from vlops.core.errors import RefusedError, UsageError
 from vlops.core.files import read_json, write_json
 from vlops.data import scenes
-from vlops.data.contracts import validate_dataset
+from vlops.data.contracts import report_on, validate_dataset
 from vlops.data.importing import add_dataset, check_data
 
 MARKUP = '<script>document.title="run"</script><img src=x onerror="alert(1)">'
@@ -114,6 +115,22 @@ def test_clean_data_passes_and_an_edited_contract_stops_it(project, tmp_path):
         write_json(contract, suite | {"expectations": [suite["expectations"][0] | wrong]})
         with pytest.raises(UsageError, match=message):
             validate_dataset(project, dataset, report)
+
+
+def test_validate_recalls_what_add_has_found_until_the_contract_changes(project, tmp_path):
+    report, file = tmp_path / "report.html", captioned(tmp_path, range(5))
+    photo(0).save(tmp_path / "near.jpg")
+    add_dataset(project, "shop", write(tmp_path / "a.jsonl", [{"image": "near.jpg", "text": "A"}]))
+    add_dataset(project, "shop", file)
+    added = add_dataset(project, "shop", captioned(tmp_path, [9]), report=report)
+    assert len(failures(added.checks)["images", "No image is a near copy of another"]) == 2
+
+    with patch("great_expectations.get_context", side_effect=LookupError):
+        assert [one.summary() for one in report_on(project, added.dataset, report)] == added.checks
+        contract = project.root / "data_contracts/images.json"
+        contract.write_text(contract.read_text().replace('"min_value": 8', '"min_value": 800'))
+        with pytest.raises(LookupError):
+            report_on(project, added.dataset, report)
 
 
 def test_a_large_change_from_the_previous_version_is_noticed(project, tmp_path):

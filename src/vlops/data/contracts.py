@@ -1,14 +1,17 @@
 """Contracts: the Great Expectations suites in `data_contracts/`, run over measured facts."""
 
+import hashlib
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import great_expectations as gx
+import pandas as pd
 
+from vlops.core.code import code_digest
 from vlops.core.errors import RefusedError, UsageError
-from vlops.core.files import read_json
-from vlops.core.project import Project
+from vlops.core.files import digest_of, file_digest, read_json, write_json
+from vlops.core.project import TEMPLATE, Project
 from vlops.data.datasets import Dataset
 from vlops.data.report import write_report
 from vlops.data.tables import Subject
@@ -17,9 +20,22 @@ MAX_LISTED = 1000
 EXAMPLES = 5
 
 
+class Verdict(NamedTuple):
+    """What Great Expectations says of one expectation."""
+
+    title: str
+    severity: str
+    column: str | None
+    passed: bool
+    failing: int
+    # The positions of some rows that fail, or else the value that does.
+    rows: list[int]
+    observed: str | None
+
+
 @dataclass(frozen=True)
 class Finding:
-    """The result of one expectation."""
+    """A verdict, in terms of records and images."""
 
     suite: str
     expectation: str
@@ -54,54 +70,90 @@ def validate_dataset(project: Project, dataset: Dataset, report: Path) -> dict[s
 
 def report_on(project: Project, dataset: Dataset, report: Path) -> list[Finding]:
     subject = Subject.of(dataset)
-    findings = run_contracts(project.root / "data_contracts", subject)
+    findings = run_contracts(project, subject)
     write_report(report, dataset.ref, subject, findings)
     return findings
 
 
-def run_contracts(folder: Path, subject: Subject) -> list[Finding]:
-    """Run each suite on the table with its file's name, unless that table is empty."""
+def run_contracts(project: Project | None, subject: Subject) -> list[Finding]:
+    """Run each suite on the table with its file's name. With no project, run a new project's."""
+    folder, findings = (project.root if project else TEMPLATE) / "data_contracts", []
     if not (files := sorted(folder.glob("*.json"))):
         raise UsageError(f"{folder} has no contracts. Copy them from a new project.")
-    context = gx.get_context(mode="ephemeral")
-    context.variables.progress_bars = {"globally": False}
-    asset = context.data_sources.add_pandas("facts").add_dataframe_asset("facts")
-    batches, findings = asset.add_batch_definition_whole_dataframe("all"), []
     for file in files if subject.records else ():
-        try:
-            suite = gx.ExpectationSuite(**read_json(file))
-            if len(suite.expectations) != len(read_json(file)["expectations"]):
-                raise ValueError("it has an expectation twice, or one that is not valid")
-        except (ValueError, TypeError, KeyError, gx.exceptions.GreatExpectationsError) as error:
-            raise UsageError(f"{file} is not a Great Expectations suite: {error}") from None
-        if (table := subject.table(file.stem)).empty:
-            continue
-        detail = {"result_format": "SUMMARY", "partial_unexpected_count": MAX_LISTED}
-        batch = batches.get_batch({"dataframe": table.reset_index(drop=True)})
-        results = batch.validate(suite, result_format=detail).results
-        found = (_finding(file, result, table, subject) for result in results)
-        findings += sorted(found, key=lambda finding: finding.expectation)
+        table = subject.table(file.stem)
+        verdicts = _recall_or_judge(project, file, table) if project else _judge(file, table)
+        findings += [_finding(file.stem, verdict, table, subject) for verdict in verdicts]
     return findings
 
 
-def _finding(file: Path, result: Any, table: Any, subject: Subject) -> Finding:
-    config = result.expectation_config
-    column = config.kwargs.get("column")
+def _recall_or_judge(project: Project, file: Path, table: pd.DataFrame) -> list[Verdict]:
+    """`validate` mostly asks what `data add` has asked, and is then spared loading the library."""
+    rows = hashlib.sha256(table.to_parquet(index=False, compression=None)).hexdigest()
+    key = [file_digest(file), rows, version("great-expectations"), code_digest("contracts")]
+    path = project.state / "verdicts" / f"{digest_of(key)}.json"
+    if path.exists():
+        return [Verdict(*values) for values in read_json(path)]
+    verdicts = _judge(file, table)
+    # A value may quote a record, which a takedown would not find here.
+    if not any(verdict.observed for verdict in verdicts):
+        write_json(path, verdicts)
+    return verdicts
+
+
+def _judge(file: Path, table: pd.DataFrame) -> list[Verdict]:
+    import great_expectations as gx  # It takes seconds.
+
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = {"globally": False}
+    try:
+        suite = gx.ExpectationSuite(**read_json(file))
+        if len(suite.expectations) != len(read_json(file)["expectations"]):
+            raise ValueError("it has an expectation twice, or one that is not valid")
+    except (ValueError, TypeError, KeyError, gx.exceptions.GreatExpectationsError) as error:
+        raise UsageError(f"{file} is not a Great Expectations suite: {error}") from None
+    if table.empty:
+        return []
+    asset = context.data_sources.add_pandas("facts").add_dataframe_asset("facts")
+    batches = asset.add_batch_definition_whole_dataframe("all")
+    batch = batches.get_batch({"dataframe": table.reset_index(drop=True)})
+    detail = {"result_format": "SUMMARY", "partial_unexpected_count": MAX_LISTED}
+    results = batch.validate(suite, result_format=detail).results
+    return sorted((_verdict(file, one, table) for one in results), key=lambda one: one.title)
+
+
+def _verdict(file: Path, result: Any, table: pd.DataFrame) -> Verdict:
+    config, details = result.expectation_config, result.result
+    column, severity = config.kwargs.get("column"), config.severity.value
     title = config.description or f"{config.type} {column or ''}".strip()
-    if not result.success and not result.result:
+    if result.success:
+        return Verdict(title, severity, column, passed=True, failing=0, rows=[], observed=None)
+    if not details:
         errors = result.exception_info
         error = errors if "exception_message" in errors else next(iter(errors.values()))
         raise UsageError(
             f"{file}: {title!r} cannot be checked: {error['exception_message']} "
             f"The columns are {', '.join(table.columns)}."
         )
-    rows = [] if result.success else result.result.get("partial_unexpected_index_list") or []
+    return Verdict(
+        title,
+        severity,
+        column,
+        passed=False,
+        failing=int(details.get("unexpected_count", 1)),
+        rows=list(map(int, details.get("partial_unexpected_index_list") or ())),
+        observed=_brief(details["observed_value"]) if "observed_value" in details else None,
+    )
+
+
+def _finding(suite: str, verdict: Verdict, table: pd.DataFrame, subject: Subject) -> Finding:
+    column, failed = verdict.column, table.iloc[verdict.rows]
     cases: list[tuple[str, tuple[str, ...], int | None]] = []
-    for position, row in zip(table.index[rows], table.iloc[rows].to_dict("records"), strict=True):
+    for position, row in zip(failed.index, failed.to_dict("records"), strict=True):
         value = f"{column} is {_brief(row[column])}" if column else "fails"
-        if file.stem == "dataset":
+        if suite == "dataset":
             cases.append((value, (), None))
-        elif file.stem == "images":
+        elif suite == "images":
             twins = sorted(subject.twins.get(row["sha256"], ())) if column == "near_copies" else []
             name = " = ".join(subject.names.get(row["sha256"]) or [row["name"]])
             cases.append((f"{name}: {value}", (row["sha256"], *twins), None))
@@ -109,10 +161,9 @@ def _finding(file: Path, result: Any, table: Any, subject: Subject) -> Finding:
             record = subject.records[position]
             names = "".join(f" of {subject.image_names[image]}" for image in record.images[:1])
             cases.append((f"record {record.id}{names}: {value}", record.images, position))
-    if not result.success and "observed_value" in result.result:
-        cases.append((f"the value found is {_brief(result.result['observed_value'])}", (), None))
-    failing = 0 if result.success else int(result.result.get("unexpected_count", 1))
-    return Finding(file.stem, title, config.severity.value, bool(result.success), failing, cases)
+    if verdict.observed:
+        cases.append((f"the value found is {verdict.observed}", (), None))
+    return Finding(suite, verdict.title, verdict.severity, verdict.passed, verdict.failing, cases)
 
 
 def _brief(value: object) -> str:

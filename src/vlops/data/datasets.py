@@ -57,11 +57,14 @@ class Dataset:
         return next(older, None)
 
     def records(self, split: Split | None = None) -> list[Record]:
-        """The records, in the order of their ids."""
-        return [record for record in self._records if split in (None, record.split)]
+        """The records, in the order of their ids. For one split, the others are never held."""
+        if split is None:
+            return list(self._records)
+        return [record for record in self.stream() if record.split == split]
 
     def images(self, split: Split | None = None) -> set[str]:
-        return {image for record in self.records(split) for image in record.images}
+        records = self.stream("split")
+        return {image for r in records if split in (None, r.split) for image in r.images}
 
     def stream(self, *fields: str) -> Iterator[Record]:
         """The records one at a time, without keeping them, and with only `fields` if given.

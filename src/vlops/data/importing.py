@@ -12,10 +12,11 @@ from filelock import FileLock
 
 from vlops.core.errors import RefusedError
 from vlops.core.files import require_space, write_json
-from vlops.core.project import TEMPLATE, Project
+from vlops.core.project import Project
 from vlops.core.records import Record
 from vlops.core.settings import check_name
 from vlops.data import datasets, shards, storage, tracking
+from vlops.data.copies import find_copies
 from vlops.data.datasets import Dataset
 from vlops.data.delivery import Delivery, read_delivery
 from vlops.data.holdings import index_file
@@ -155,13 +156,16 @@ def _inspect(
     previous: Dataset | None,
     report: Path | None,
 ) -> list[dict[str, Any]]:
-    # Great Expectations takes seconds to import.
+    # These import pandas, which is slow.
     from vlops.data.contracts import run_contracts
     from vlops.data.report import write_report
     from vlops.data.tables import Subject
 
-    subject = Subject(merged.records, delivery.store, merged.copies, previous, delivery.names)
-    findings = run_contracts((project.root if project else TEMPLATE) / "data_contracts", subject)
+    store, delivered = delivery.store, {i for _, record in delivery.usable() for i in record.images}
+    older = store.facts_of({i for record in merged.records for i in record.images} - delivered)
+    copies = merged.copies + find_copies(older, older, store.thumbnails)
+    subject = Subject(merged.records, store, copies, previous, delivery.names)
+    findings = run_contracts(project, subject)
     if report:
         title = ", ".join(list(dict.fromkeys(item.file for item in delivery.items))[:3])
         write_report(report, title, subject, findings, delivery, merged.leaks)
