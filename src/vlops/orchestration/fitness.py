@@ -46,15 +46,25 @@ def check_names(recipe: Recipe) -> None:
             raise unknown("task", task, TASKS)
 
 
-def check_fitness(recipe: Recipe, pretraining: Sequence[Draw], tuning: Sequence[Draw]) -> None:
-    """The draws are those that will be taken."""
-    last, tasks = tuning or pretraining, [TASKS[name] for name in recipe.tasks]
-    taught = any(task.is_taught_by(draw.task, draw.objectives) for task in tasks for draw in last)
+def check_fitness(
+    recipe: Recipe, pretraining: Sequence[Draw], tuning: Sequence[Draw], own_tasks: bool
+) -> None:
+    """The draws are those that will be taken.
+
+    A recipe's tasks are on offer, and one is enough. A model that lists `own_tasks` wants them all.
+    """
+    last = tuning or pretraining
+    untaught = [
+        name
+        for name in recipe.tasks
+        if not any(TASKS[name].is_taught_by(draw.task, draw.objectives) for draw in last)
+    ]
     # An earlier version, or a CLIP or SigLIP checkpoint, can be served with no training.
-    if not taught and (last or not (recipe.parent or recipe.aligned)):
+    needs_training = last or not (recipe.parent or recipe.aligned)
+    if needs_training and untaught and (own_tasks or untaught == recipe.tasks):
         raise UsageError(
-            f"No draw trains {' or '.join(recipe.tasks)}. Choose a recipe that has the task, and "
-            "give `finetune` some steps."
+            f"No draw trains {' or '.join(untaught)}. Choose a recipe that has the task and give "
+            "`finetune` some steps, or take it out of `tasks`."
         )
     if recipe.precision == "int8" and recipe.vision.detector:
         raise UsageError("In int8 a detector finds other regions. Set `precision: float32`.")

@@ -48,7 +48,7 @@ def make_plans(project: Project, model: str, settings: Any) -> dict[str, Plan]:
         stage: [Draw(**draw) for phase in some for draw in phase["mix"].values()]
         for stage, some in phases.items()
     }
-    check_fitness(recipe, draws["pretrain"], draws["finetune"])
+    check_fitness(recipe, draws["pretrain"], draws["finetune"], own_tasks="tasks" in settings)
     scored_on = recipe.evaluate.data or (trained_on[-1]["data"] if trained_on else None)
     datasets["evaluate"] = _digests(project, _named(project, model, "evaluate", scored_on))
     parent, inherited_data = _parent(project, recipe)
