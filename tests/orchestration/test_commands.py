@@ -6,13 +6,15 @@ import numpy as np
 from support import vlops, vlops_json
 
 from vlops import api
+from vlops.cli.common import show, table
 
 PHOTO = "scenes/images/0-00000.png"
 
 
 def test_triton_answers_as_the_bundle_does(trained):
     asks = {"vqa": ["How many shapes are there?"], "retrieval": ["a red circle", "a café"]}
-    with api.running_triton(trained, free_ports=True):
+    with api.running_triton(trained, free_ports=True) as server:
+        shown = vlops("-C", trained.root, "models", "show", "shop").stdout
         api.promote(trained, "shop@1", "local", "ten steps teach it nothing")
         served, local = (
             {t: api.predict(trained, "shop", t, [trained.root / PHOTO], asks[t], env) for t in asks}
@@ -21,6 +23,7 @@ def test_triton_answers_as_the_bundle_does(trained):
     assert served["vqa"]["version"] == "shop@1"
     assert served["vqa"]["answers"][0]["answer"] == local["vqa"]["answers"][0]["answer"]
     np.testing.assert_allclose(served["retrieval"]["match"], local["retrieval"]["match"], atol=1e-4)
+    assert f":{server.ports.http}/v2/models/shop" in shown
     assert "promote shop@1 in local" in vlops("-C", trained.root, "audit", "model", "shop").stdout
 
 
@@ -43,7 +46,14 @@ def test_evaluate_and_show_give_the_registered_scores(trained):
     scored = vlops_json("-C", trained.root, "evaluate", "shop@1", "--data", "photos")["scores"]
     shown = vlops_json("-C", trained.root, "models", "show", "shop@1")
     assert scored["vqa"]["accuracy"]["value"] == shown["scores"]["vqa"]["accuracy"]
-    assert "curl" in vlops("-C", trained.root, "models", "show", "shop").stdout
+
+
+def test_a_narrow_table_keeps_its_words_whole_and_pads_no_line(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "24")
+    show(False, None, table(("task", "metric", "note"), [("retrieval", "image_to_text_r1", "a b")]))
+    printed = capsys.readouterr().out
+    assert {"retrieval", "image_to_text_r1", "a", "b"} <= set(printed.split())
+    assert " \n" not in printed
 
 
 def test_init_can_be_repeated_and_overwrites_nothing(tmp_path):

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 from support import vlops, vlops_json
@@ -19,9 +20,17 @@ def stale(project, **options):
     return [stage.split("@")[0] for stage, why in api.preview(project, **options).items() if why]
 
 
-def test_a_second_run_recomputes_nothing(trained):
-    result = api.run(trained)
+def test_a_second_run_recomputes_nothing_and_restores_what_was_lost(trained):
+    lost = [
+        trained.root / "runs/shop/export/bundle",
+        *trained.state.glob("remote/store/bundles/*/"),
+    ]
+    for folder in lost:
+        shutil.rmtree(folder)
+    with patch("vlops.orchestration.local.cmd_run", side_effect=AssertionError("A process")):
+        result = api.run(trained)
     assert (ran(result), result.versions[0].ref) == (["register"], "shop@1")
+    assert len(lost) == 2 and all(any(folder.iterdir()) for folder in lost)
 
 
 def test_a_finetuning_setting_reruns_only_what_depends_on_it(trained):
@@ -40,7 +49,7 @@ def test_one_changed_caption_makes_training_stale(trained):
     labels = trained.root / "scenes/labels.jsonl"
     labels.write_text(labels.read_text().replace('"a ', '"one ', 1))
     api.add_dataset(trained, "photos", labels, replace=True)
-    assert "pretrain" in stale(trained, changes=["pretrain.data=photos"])
+    assert api.preview(trained)["pretrain@shop"] == ["data: photos@1 → photos@2"]
     assert "pretrain" not in stale(trained, changes=["pretrain.data=photos@1"])
 
 
@@ -78,6 +87,11 @@ def test_an_unknown_setting_is_refused_and_not_saved(trained):
     assert (trained.root / "params.yaml").read_text() == before
 
 
+def test_a_task_that_a_model_lists_and_no_draw_trains_is_refused(trained_once):
+    with pytest.raises(api.UsageError, match="No draw trains captioning\\."):
+        api.preview(trained_once, changes=["tasks=[vqa, captioning]"])
+
+
 def test_a_failed_contract_stops_the_pipeline_and_keeps_its_report(trained):
     contract = read_json(trained.root / "data_contracts/images.json")
     rule = {"type": "expect_table_row_count_to_be_between", "kwargs": {"min_value": 10**6}}
@@ -94,7 +108,7 @@ def test_a_failed_contract_stops_the_pipeline_and_keeps_its_report(trained):
 
 def test_a_remote_refuses_another_ledger(trained):
     (trained.state / "ledger.db").unlink()
-    with pytest.raises(api.RefusedError, match="register@shop"):
+    with pytest.raises(api.RefusedError, match=r"register@shop.*another ledger"):
         api.run(trained)
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, is_dataclass
+from itertools import zip_longest
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +11,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 
 from vlops.core.project import Project
+
+LONGEST_WORD = 32
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -26,15 +29,22 @@ def show(as_json: bool, result: Any, *for_people: RenderableType) -> None:
         return
     console = Console(markup=False, highlight=False, emoji=False)
     for part in for_people:
-        console.print(part, soft_wrap=isinstance(part, str))
+        if isinstance(part, str):
+            console.print(part, soft_wrap=True)
+            continue
+        with console.capture() as padded:
+            console.print(part, crop=False)
+        print("\n".join(line.rstrip(" ") for line in padded.get().split("\n")), end="", flush=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> Table:
-    result = Table(box=None, pad_edge=False)
-    for title in header:
-        result.add_column(title, overflow="fold")
-    for row in rows:
-        result.add_row(*map(str, row))
+    """One that is too wide is folded between words."""
+    result, cells = Table(box=None, pad_edge=False), [list(map(str, row)) for row in rows]
+    for column in zip_longest(header, *cells, fillvalue=""):
+        longest = max(map(len, " ".join(column).split()), default=0)
+        result.add_column(column[0], overflow="fold", min_width=min(longest, LONGEST_WORD))
+    for row in cells:
+        result.add_row(*row)
     return result
 
 

@@ -1,6 +1,5 @@
 """`vlops data`: checking, adding and looking at datasets."""
 
-import gc
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -35,12 +34,6 @@ MakeVal = Annotated[bool, typer.Option("--make-val", help="Make a tenth of the f
 Report = Annotated[Path | None, typer.Option(help="Where to write the HTML report.")]
 Account = Annotated[Path | None, typer.Option(help="Where to write a CSV of each record's fate.")]
 Records = Annotated[bool, typer.Option("--records", help="Print the records as JSON Lines.")]
-
-
-@data.callback()
-def _collect_garbage_seldom() -> None:
-    # Millions of records stay alive, and Python would search them for cycles again and again.
-    gc.set_threshold(100_000)
 
 
 @data.command()
@@ -136,6 +129,7 @@ def add(
         stored | data_output.result(added) | {"report": report, "account": account},
         *data_output.describe(added),
         f"Report: {report}\nEvery record: {account}\nThe dataset is {added.dataset.ref}.",
+        "Next: vlops run",
     )
 
 

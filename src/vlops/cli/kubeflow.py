@@ -80,7 +80,7 @@ def fetch(context: typer.Context, run: str, as_json: Json = False) -> None:
     from vlops.orchestration.server import Server
 
     stages = follow(Server(current_project(context)), run)
-    show(as_json, {"stages": stages}, table(("stage", ""), stages.items()))
+    show(as_json, {"stages": stages}, table(("stage", "outcome"), stages.items()))
 
 
 @commands.command(hidden=True)

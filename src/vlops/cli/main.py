@@ -1,5 +1,7 @@
 """The `vlops` command. Commands import the library when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -13,8 +15,17 @@ from vlops.cli import audit, data, demo, kubeflow, ledger, models, pipeline, rel
 from vlops.core.errors import VlopsError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (demo, pipeline, kubeflow, data, models, study, search, release, audit, ledger):
-    app.add_typer(module.commands)
+PANELS = {
+    "Train": (demo, pipeline, data, kubeflow),
+    "Ask and score": (models, study, search),
+    "Release": (release,),
+    "Account and erase": (audit, ledger),
+}
+for panel, modules in PANELS.items():
+    for commands in (module.commands for module in modules):
+        app.add_typer(commands)
+        for entry in (*commands.registered_commands, *commands.registered_groups):
+            entry.rich_help_panel = panel
 
 
 def _print_version(asked: bool) -> None:
@@ -38,6 +49,12 @@ def options(
 
 
 def main() -> None:
+    # Libraries and records stay alive by the million, and Python would search them for cycles
+    # again and again, and once more at exit. That is a third of the time that imports take.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Where Jupyter has installed it, jsonschema spends a second on this parser, which nothing uses.
+    sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
     log = logging.getLogger("vlops")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
@@ -46,9 +63,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="vlops")
-    except (VlopsError, OSError) as error:
+    except VlopsError as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(error.exit_code if isinstance(error, VlopsError) else 1)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        names_one_file = error.filename and not error.filename2
+        sys.exit(f"Error: {f'{error.filename}: {error.strerror}' if names_one_file else error}")
     except Exception as error:
         # botocore is optional, so its errors are known by name.
         if not type(error).__module__.startswith("botocore"):

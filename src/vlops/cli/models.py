@@ -1,6 +1,7 @@
 """Commands that list, ask and score models."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -67,6 +68,7 @@ def show_model(context: typer.Context, ref: Ref, as_json: Json = False) -> None:
     """Show a version's scores, and how to call it."""
     from vlops.ledger.chain import Ledger
     from vlops.ledger.versions import find_version
+    from vlops.release.environments import find_deployment
     from vlops.serving.bundle import Manifest
     from vlops.serving.client import SCHEMA, curl_example
     from vlops.tasks import TASKS
@@ -75,7 +77,11 @@ def show_model(context: typer.Context, ref: Ref, as_json: Json = False) -> None:
     version = find_version(Ledger.of(project), ref)
     manifest = Manifest.read(project.store.fetch(version.bundle_key))
     takes = {task: TASKS[task].takes for task in manifest.tasks}
-    example = curl_example(version.model, manifest.tasks[-1])
+    address = {}
+    with suppress(UsageError):  # The project need not have this environment.
+        if (local := find_deployment(project, "local")).ports:
+            address["address"] = local.address(local.ports.http)
+    example = curl_example(version.model, manifest.tasks[-1], **address)
     facts = {"version": version.ref, "bundle": version.bundle, "scores": version.scores}
     show(
         as_json,

@@ -51,7 +51,7 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would run, and why.")
     ] = False,
-    on: Runner = "local",
+    on: Annotated[Runner, typer.Option(help="Where the stages run.")] = "local",
     wait: Annotated[bool, typer.Option(help="With --on kubeflow: wait for the results.")] = True,
     as_json: Json = False,
 ) -> None:
@@ -72,7 +72,8 @@ def run(
     evaluations = result.evaluations.items()
     versions = [part for ref, one in evaluations for part in ("", *describe_evaluation(ref, one))]
     summary = {"stages": result.stages, "versions": {r: one["scores"] for r, one in evaluations}}
-    show(as_json, summary, table(("stage", ""), result.stages.items()), *versions)
+    steps = [f"\nNext: vlops gate {ref}" for ref in result.evaluations]
+    show(as_json, summary, table(("stage", "outcome"), result.stages.items()), *versions, *steps)
 
 
 @commands.command(hidden=True)

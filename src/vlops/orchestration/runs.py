@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import starmap
 from typing import Any
 
 from vlops.core.errors import UsageError, unknown
@@ -12,12 +13,13 @@ from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import Version, find_version
 from vlops.orchestration.local import reproduce
 from vlops.orchestration.params import chosen_models, parse_changes, save_changes
-from vlops.orchestration.plans import differences, make_plans, stage_folder
+from vlops.orchestration.plans import Plan, differences, make_plans, stage_folder
 from vlops.orchestration.results import Outcome
 from vlops.orchestration.stages import PROVENANCE, STAGES
 
 # The earlier stages whose results each stage computes with, and does not only wait for.
 FEEDS = {"finetune": "pretrain", "export": "finetune", "evaluate": "export"}
+DATA_KEYS = {"datasets", "data", "trained_on"}
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def preview(
             elif last is None:
                 why = ["it has no result yet"]
             else:
-                why = [_describe(*change) for change in differences(last["plan"], plans[one])]
+                why = _changes(last["plan"], plans[one])
                 if reasons.get(f"{FEEDS.get(one)}@{name}"):
                     why.append(f"{FEEDS[one]} would run")
             reasons[f"{one}@{name}"] = why
@@ -122,6 +124,16 @@ def _through(stage: str) -> list[str]:
 def _provenance(project: Project, model: str, stage: str) -> dict[str, Any] | None:
     path = stage_folder(project, model, stage) / PROVENANCE
     return read_json(path) if path.is_file() else None
+
+
+def _changes(old: Plan, new: Plan) -> list[str]:
+    """A plan names its datasets in several places, and a change of them is said once."""
+    found = list(differences(old, new))
+    before, after = (", ".join(sorted(plan.get("datasets", ()))) or "none" for plan in (old, new))
+    if before != after:
+        others = (change for change in found if DATA_KEYS.isdisjoint(change[0].split(".")))
+        return [f"data: {before} → {after}", *starmap(_describe, others)]
+    return list(starmap(_describe, found))
 
 
 def _describe(path: str, old: Any, new: Any) -> str:

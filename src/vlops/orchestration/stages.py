@@ -103,7 +103,6 @@ def validate(job: Job) -> Facts:
     for ref, digest in job.plan["datasets"].items():
         key = f"reports/{digest}/{digest_of(job.plan['contracts'])[:16]}.html"
         reports.append(key)
-        (store.folder / key).parent.mkdir(parents=True, exist_ok=True)
         try:
             results[ref] = validate_dataset(
                 job.project, open_dataset(job.project, ref), store.folder / key
@@ -112,11 +111,13 @@ def validate(job: Job) -> Facts:
             # A failed contract is when the report is needed most, and a pod's disk does not last.
             if (store.folder / key).exists():
                 store.upload(key)
-                log.info("The report on %s is at %s", ref, store.remote(key)[1])
+                if ref not in results:
+                    log.info("The report on %s is at %s", ref, store.remote(key)[1])
     scored_on = job.plan["scored_on"]
     held_out = [open_dataset(job.project, ref) for ref in scored_on["data"]]
     tasks = [TASKS[task] for task in job.plan["tasks"]]
-    if not any(task.select(one.records(scored_on["split"])) for task in tasks for one in held_out):
+    records = (r for one in held_out for r in one.stream() if r.split == scored_on["split"])
+    if not any(task.select([record]) for record in records for task in tasks):
         raise RefusedError(
             f"The {scored_on['split']} split of {', '.join(scored_on['data'])} has no labels for "
             f"{' or '.join(job.plan['tasks'])}, so {job.model} could not be scored. Add more data."
@@ -152,23 +153,21 @@ def pretrain(job: Job) -> Facts:
 
 
 def finetune(job: Job) -> Facts:
-    from vlops.modeling.model import WEIGHTS, Description
+    from vlops.modeling.model import WEIGHTS
     from vlops.training.stage import untrained
 
-    pretrained = job.folder_of("pretrain") / "checkpoint"
-    facts = _train(job, "Fine-tuning", pretrained if (pretrained / WEIGHTS).exists() else None)
-    checkpoint = job.output / "checkpoint"
-    description = Description(
-        architecture=job.plan["architecture"], revisions=job.plan["revisions"]
-    )
-    if description.architecture.aligned and not (checkpoint / WEIGHTS).exists():
-        untrained(job.project, description).save(checkpoint)
-    if not (checkpoint / WEIGHTS).exists() or (job.plan["phases"] and not facts):
+    pretrained, description = job.folder_of("pretrain") / "checkpoint", _description(job.plan)
+    start = pretrained if (pretrained / WEIGHTS).exists() else None
+    if facts := _train(job, "Fine-tuning", start):
+        return facts
+    if job.plan["phases"] or not (start or description.architecture.aligned):
         raise RefusedError(
             f"{job.model} has nothing to learn from: the train split of its data has no labels "
             "for its tasks. `vlops data show NAME` says what a dataset holds."
         )
-    return facts
+    if not start:
+        untrained(job.project, description).save(job.output / "checkpoint")
+    return {}
 
 
 def export(job: Job) -> Facts:
@@ -219,7 +218,6 @@ def _train(job: Job, title: str, start: Path | None) -> Facts:
     """Write a checkpoint, which is `start` again if there is nothing to train on."""
     import torch
 
-    from vlops.modeling.model import Description
     from vlops.training.device import best_device
     from vlops.training.ranks import world_size
     from vlops.training.stage import train
@@ -228,7 +226,7 @@ def _train(job: Job, title: str, start: Path | None) -> Facts:
     run = digest_of([job.model, plan, start and file_digests(start)])
     trained = train(
         job.project,
-        Description(architecture=plan["architecture"], revisions=plan["revisions"]),
+        _description(plan),
         [Phase(**phase) for phase in plan["phases"]],
         start=start,
         seed=plan["seed"],
@@ -255,6 +253,12 @@ def _train(job: Job, title: str, start: Path | None) -> Facts:
         "processes": world_size(),
         "snapshots": f"resume/{run}",
     }
+
+
+def _description(plan: Plan) -> Any:
+    from vlops.modeling.model import Description
+
+    return Description(architecture=plan["architecture"], revisions=plan["revisions"])
 
 
 STAGES: dict[str, Callable[[Job], Facts]] = {
