@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from vlops.core.errors import UsageError, unknown
 from vlops.core.recipes import Draw, Recipe
+from vlops.modeling.heads import ENCODER, HEADS, OBJECTIVES, kind_of, missing_foundation
 from vlops.tasks import TASKS
 
 NEED_NO_FUSION = ("contrastive", "matching", "tower_language")
@@ -26,17 +27,6 @@ NOT_TRUE_TEXTS = (
     "captioning",
     "concepts",
 )
-ANSWERS = ("answering", "classifying", "choosing")
-# By what it takes to have them, the objectives of each kind of model. Encoders have all others.
-DECODERS = {
-    "a codebook": ("reconstruction", "drawing"),
-    "a writer": ("writing", "writing_answers", "concepts"),
-    "queries and fusion_layers": (*ANSWERS, "grounding", "referring", "segmenting"),
-    "queries and no fusion_layers": (*ANSWERS, "detecting", "classifying_text"),
-}
-ENCODERS_TOO = (*ANSWERS, "referring")
-# These are taken on the records of another objective's tasks.
-SHARES_LABELS = {"writing_answers": "writing", "reconstruction": "drawing"}
 
 
 def check_names(recipe: Recipe) -> None:
@@ -71,48 +61,30 @@ def check_fitness(
     cued = recipe.queries and recipe.queries.task_embeddings
     if recipe.precision == "int8" and (recipe.draws or cued):
         raise UsageError("int8 is not for codebooks or task embeddings. Set `precision: float32`.")
-    _check_order(recipe, pretraining, tuning)
+    for phase in (*recipe.pretrain, *recipe.finetune):
+        if recipe.vision.frozen and (phase.augment.flip or phase.augment.crop):
+            raise UsageError(
+                "Stored features cannot be flipped or cropped. Set vision.frozen: false."
+            )
+    heads = {OBJECTIVES[name][0] for draw in (*pretraining, *tuning) for name in draw.objectives}
+    if not recipe.parent and (fault := missing_foundation(recipe, heads)):
+        raise UsageError(fault)
     for draw in (*pretraining, *tuning):
         for objective in draw.objectives:
             if need := next(_needs(recipe, draw, objective), None):
                 raise UsageError(f"The {objective} objective, drawn on {draw.task}, needs {need}.")
 
 
-def _check_order(recipe: Recipe, pretraining: Sequence[Draw], tuning: Sequence[Draw]) -> None:
-    """Without these, a model would train to the end on noise."""
-    taken = {name for draw in (*pretraining, *tuning) for name in draw.objectives}
-    if recipe.draws and not (recipe.parent or "reconstruction" in taken):
-        raise UsageError("The codebook has to be learned. Give `pretrain` some steps.")
-    if recipe.writer and recipe.writer.concepts and not (recipe.parent or "concepts" in taken):
-        raise UsageError(
-            "writer.concepts needs pretraining: set pretrain.mix.concepts.weight to 1."
-        )
-    for phase in (*recipe.pretrain, *recipe.finetune):
-        if recipe.vision.frozen and (phase.augment.flip or phase.augment.crop):
-            raise UsageError(
-                "Stored features cannot be flipped or cropped. Set vision.frozen: false."
-            )
-
-
-def _kind(recipe: Recipe) -> str | None:
-    if recipe.draws or recipe.writer:
-        return "a codebook" if recipe.draws else "a writer"
-    if recipe.queries:
-        return f"queries and {'' if recipe.fusion_layers else 'no '}fusion_layers"
-    return None
-
-
 def _needs(recipe: Recipe, draw: Draw, objective: str) -> Iterator[str]:
-    head = SHARES_LABELS.get(objective, objective)
-    owners = [name for name, task in TASKS.items() if task.head == head]
-    kinds, kind = [key for key, names in DECODERS.items() if objective in names], _kind(recipe)
-    if kinds and kind not in kinds and (kind or objective not in ENCODERS_TOO):
-        yield f"a model with {kinds[0]}"
-    if kind and not kinds:
-        yield "a model with no decoder or codebook"
-    if objective not in NEED_NO_FUSION and owners and draw.task not in owners:
+    (head, _), kind = OBJECTIVES[objective], kind_of(recipe)
+    # A codebook learns from the pictures that are to be drawn.
+    served = "drawing" if head == "reconstruction" else head
+    owners = [name for name, task in TASKS.items() if task.head == served]
+    if head not in HEADS[kind]:
+        yield f"a model with {next(other for other in HEADS if head in HEADS[other])}"
+    if head not in NEED_NO_FUSION and owners and draw.task not in owners:
         yield f"the labels of {owners[0]}"
-    if kind:
+    if kind != ENCODER:
         return
     if draw.task in NOT_TRUE_TEXTS and draw.task not in owners:
         yield "texts that are true of their images"
