@@ -39,7 +39,7 @@ def describe_lineage(facts: dict[str, Any]) -> Tree:
         **{name: [*map(describe_event, facts[name])] for name in ("barred_by", "decisions")},
         "served": [*map(describe_period, facts["served"])],
     }
-    _grow(tree, facts | worded | {"version": None})
+    _grow(tree, facts | worded | {"version": None, "recipe": "--json prints all of it"})
     return tree
 
 

@@ -33,7 +33,7 @@ def demo(
     from vlops import api
     from vlops.core.recipes import read_models
     from vlops.data.scenes import write_scenes
-    from vlops.release.embedded import install_triton
+    from vlops.release.install import install_triton
 
     def step(title: str, *parts: RenderableType) -> None:
         if not as_json:
