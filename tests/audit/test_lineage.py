@@ -13,6 +13,7 @@ from vlops import api
 from vlops.core.files import read_json
 from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import add_version, ancestry, find_version
+from vlops.release.state import State, write_state
 
 
 def test_a_trained_version_shows_its_whole_chain(trained):
@@ -31,6 +32,9 @@ def test_parents_waivers_and_releases_are_in_the_chain(shop):
     assert "waiver" in chain["decisions"][0]["summary"]
     assert [(one["environment"], one["end"]) for one in chain["served"]] == [("local", None)]
     assert api.lineage(shop, "shop@1")["served"][0]["end"] == chain["served"][0]["start"]
+    for action in ("rollback", "resume"):
+        write_state(Ledger.of(shop), "local", "shop", State(live=1, barred=[2]), action, version=1)
+    assert api.lineage(shop, "shop@2")["decisions"][-1]["summary"] == "rollback to shop@1 in local"
 
 
 def test_a_long_line_of_parents_is_followed_to_its_end(project):

@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 from audit.crashes import crashed_copies
 from audit.histories import contents, deliver, original, register, release, smaller
-from data.deliveries import encode
+from data.deliveries import encode, write
 from PIL import Image
 from support import vlops
 
 from vlops import api
-from vlops.core.files import read_json
+from vlops.core.files import read_json, write_json
 from vlops.core.images import decode_image
 from vlops.data import tracking
 from vlops.data.datasets import dataset_names, versions
@@ -99,6 +99,33 @@ def test_the_photo_goes_and_the_rest_stays(shop, photo):
     for file in (*shop.root.glob("datasets/*/*.tar"), *shop.root.glob("datasets/*/*.parquet")):
         file.unlink()
     assert the_rest(shop, []) == rest
+
+
+def test_features_of_its_texts_go_unless_another_record_has_the_text(shop, photo, tmp_path):
+    from vlops.training.features import text_digest
+
+    lines = [
+        {"image": "0.png", "caption": "Dana at home"},
+        {"image": "0.png", "question": "Who?", "choices": ["Dana", "Kim"], "answer": "Dana"},
+        *({"image": name, "caption": "a person"} for name in ("0.png", "1.png")),
+    ]
+    for seed in (0, 1):
+        write(tmp_path / f"{seed}.png", original(seed))
+    api.add_dataset(shop, "people", write(tmp_path / "labels.jsonl", lines))
+    texts = list(map(text_digest, ["Dana at home", ("Who?", "Dana"), "a person"]))
+
+    def store_texts():
+        with shop.store.writing("features/clip/texts") as draft:
+            write_json(draft / "images.json", texts)
+            np.save(draft / "rows.npy", [[0], [1], [2]])
+
+    store_texts()
+    api.take_down(shop, photo, apply=True)
+    [shard] = [shop.store.fetch(f"features/clip/{n}") for n in shop.store.names("features/clip")]
+    assert read_json(shard / "images.json") == texts[2:]
+    assert np.load(shard / "rows.npy").tolist() == [[2]]
+    store_texts()
+    assert [problem.what for problem in api.verify(shop).problems] == ["features/clip/texts"]
 
 
 def test_it_cannot_come_back_and_its_versions_cannot_go_live(shop, photo):

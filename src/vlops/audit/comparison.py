@@ -1,14 +1,13 @@
 """Why two versions differ."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from vlops.audit.images import stored_records
 from vlops.audit.lineage import HARDWARE, TRAINING
 from vlops.core.errors import VlopsError
 from vlops.core.project import Project
 from vlops.core.records import Record
-from vlops.data import storage, tracking
 from vlops.data.changes import compare
 from vlops.data.datasets import open_dataset
 from vlops.ledger.chain import Ledger
@@ -76,19 +75,13 @@ def _inputs(version: Version) -> dict[str, Any]:
 def _record_changes(
     project: Project, old: dict[str, str], new: dict[str, str]
 ) -> dict[str, int] | None:
+    def records(ours: dict[str, str], theirs: dict[str, str]) -> list[Record]:
+        """With those that a takedown hides, since their removal may be the difference."""
+        datasets = (open_dataset(project, ref) for ref in ours if ref not in theirs)
+        return [record for dataset in datasets for record in stored_records(dataset)]
+
     try:
-        sides = [
-            [record for ref in ours if ref not in theirs for record in _records(project, ref)]
-            for ours, theirs in ((old, new), (new, old))
-        ]
+        found = compare(records(old, new), records(new, old))
     except VlopsError:  # The data is on another branch.
         return None
-    found = compare(*sides)
     return {name: len(getattr(found, name)) for name in ("added", "corrected", "removed")}
-
-
-def _records(project: Project, ref: str) -> Iterator[Record]:
-    """With those that a takedown hides, since their removal may be the difference."""
-    path = open_dataset(project, ref).path
-    tracking.fetch(project, [path])
-    return storage.read_records(path)

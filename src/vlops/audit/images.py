@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -12,8 +12,8 @@ from vlops.audit.lineage import pretrained
 from vlops.core.errors import RefusedError
 from vlops.core.images import check_file_size
 from vlops.core.project import Project
-from vlops.core.records import Split
-from vlops.data import tracking
+from vlops.core.records import Record, Split
+from vlops.data import storage, tracking
 from vlops.data.datasets import Dataset
 from vlops.data.facts import Facts, measure
 from vlops.data.fingerprints import erased_copies, fingerprint
@@ -105,6 +105,12 @@ def recorded_datasets(project: Project, ledger: Ledger) -> tuple[list[Dataset], 
         dataset = Dataset.described(project, entry.subject, **entry.body)
         (here if dataset.manifest.exists() else elsewhere).append(dataset)
     return here, elsewhere
+
+
+def stored_records(dataset: Dataset) -> Iterator[Record]:
+    """A dataset's records, with those that a takedown hides."""
+    tracking.fetch(dataset.project, [dataset.path])
+    return storage.read_records(dataset.path)
 
 
 def _merged_copies(

@@ -1,11 +1,12 @@
 """Where a version came from, and what has become of it. All is read from the ledger."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 from vlops.audit.history import Event, served_periods
 from vlops.core.project import Project
-from vlops.ledger.chain import Ledger
+from vlops.ledger.chain import Entry, Ledger
 from vlops.ledger.takedowns import barring
 from vlops.ledger.versions import Version, ancestry, find_version
 
@@ -23,7 +24,7 @@ def lineage(project: Project, ref: str) -> Facts:
     stages, plan = version.provenance, version.provenance["register"]["plan"]
     usual = {name: stages["finetune"][name] for name in CIRCUMSTANCES}
     releases = ledger.entries("release", version.model)
-    decisions = sorted([*ledger.entries("gate", version.model), *releases], key=lambda e: e.number)
+    decisions = _decisions([*ledger.entries("gate", version.model), *releases], version.number)
     return {
         "version": version.ref,
         "registered": {"time": version.time, "by": version.actor},
@@ -45,11 +46,7 @@ def lineage(project: Project, ref: str) -> Facts:
         },
         **usual,
         "scores": version.scores,
-        "decisions": [
-            asdict(Event.of(entry))
-            for entry in decisions
-            if entry.body["version"] == version.number
-        ],
+        "decisions": [asdict(Event.of(entry)) for entry in decisions],
         "served": [asdict(p) for p in served_periods(releases) if p.version == version.ref],
     }
 
@@ -57,6 +54,18 @@ def lineage(project: Project, ref: str) -> Facts:
 def pretrained(version: Version) -> dict[str, str]:
     """The public checkpoints in a version, with their revisions."""
     return dict(version.provenance["finetune"]["plan"]["revisions"])
+
+
+def _decisions(entries: list[Entry], number: int) -> Iterator[Entry]:
+    """The gates and releases of a version, and the rollbacks that withdrew it."""
+    barred: dict[str, bool] = {}
+    for entry in sorted(entries, key=lambda entry: entry.number):
+        environment = entry.body["environment"]
+        was_barred = barred.get(environment, False)
+        if entry.kind == "release":
+            barred[environment] = number in entry.body["state"]["barred"]
+        if entry.body["version"] == number or (barred.get(environment) and not was_barred):
+            yield entry
 
 
 def _datasets(version: Version) -> Facts:

@@ -2,7 +2,7 @@
 
 import json
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +11,18 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vlops.audit.images import stored_records
 from vlops.audit.places import Place, current_outputs, with_contents
+from vlops.core.files import digest_of
 from vlops.core.project import Project
+from vlops.core.records import Record
 from vlops.data import tracking
+from vlops.data.datasets import Dataset
+from vlops.data.holdings import splits_holding
 from vlops.data.shards import shard_folder, shard_indexes
 from vlops.search.index import DamagedIndexError, index_files, open_index
 from vlops.search.sources import is_folder
+from vlops.tasks import TASKS
 
 # Of a tar file's first header, and of Parquet.
 TAR_MAGIC, TAR_MAGIC_AT, PARQUET_MAGIC = b"ustar", 257, b"PAR1"
@@ -67,16 +73,32 @@ def shard_files_with(
             yield ShardFile(place, path, inside)
 
 
-def features_with(places: Sequence[Place], images: Set[str]) -> list[str]:
-    """The keys of the feature shards that have a row for any of the images, or might have."""
+def feature_owners(
+    places: Sequence[Place], datasets: Sequence[Dataset], images: Set[str]
+) -> set[str]:
+    """The digests that the images' features are stored under, and those of their own texts.
+
+    A frozen CLIP or SigLIP stores features of texts. One that another record has too is kept.
+    """
+    holding = (dataset for dataset in datasets if splits_holding(dataset, images))
+    texts = set(_text_digests(r for r in _records(holding) if not images.isdisjoint(r.images)))
+    # Reading every other record is slow, and most projects store no texts.
+    if not features_with(places, texts):
+        return set(images)
+    others = (record for record in _records(datasets) if images.isdisjoint(record.images))
+    return texts.difference(_text_digests(others)).union(images)
+
+
+def features_with(places: Sequence[Place], digests: Set[str]) -> list[str]:
+    """The keys of the feature shards that have a row for any of the digests, or might have."""
     found = set()
     for place in places:
         for key in place.keys("features", 3):
             try:
                 owners = json.loads(place.fs.cat_file(f"{place.store}/{key}/images.json"))
             except (FileNotFoundError, ValueError):  # Rows whose owners cannot be told.
-                owners = images
-            if not images.isdisjoint(owners):
+                owners = digests
+            if not digests.isdisjoint(owners):
                 found.add(key)
     return sorted(found)
 
@@ -100,6 +122,17 @@ def search_indexes_with(project: Project, marks: Mapping[str, Any]) -> Iterator[
         if images:
             files = {project.root / p.source / p.image for p in places if is_folder(p.source)}
             yield SearchIndex(path, files)
+
+
+def _records(datasets: Iterable[Dataset]) -> Iterator[Record]:
+    return (record for dataset in datasets for record in stored_records(dataset))
+
+
+def _text_digests(records: Iterable[Record]) -> Iterator[str]:
+    """As `training.features.text_digest` gives them. Importing that would load torch."""
+    for record in records:
+        for task in (task for task in TASKS.values() if task.select([record])):
+            yield from (digest_of({"text": text}) for text in task.wordings(task.request(record)))
 
 
 def _may_score(scores: Path, images: Set[str]) -> bool:

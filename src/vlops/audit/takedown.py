@@ -33,8 +33,8 @@ from vlops.orchestration.registration import claim_remote
 from vlops.search.index import open_index, parts_of
 
 RECEIPT_FORMAT = 1
+WEIGHTS = "the weights of the barred versions: only retraining takes a photo out of a model"
 OUT_OF_REACH = (
-    "the weights of the barred versions: only retraining takes a photo out of a model",
     "the files that it was imported from, and reports that were saved elsewhere or by Kubeflow",
     "search indexes that were exported, and the databases that loaded them",
     "other clones: run `git pull` and this command in each",
@@ -64,7 +64,9 @@ class _Work:
     datasets: list[Dataset]
     shards: list[Path]
     files: list[tuple[Place, str]]
+    # The feature shards, and the digests whose rows they lose.
     features: list[str]
+    owners: set[str]
     keys: list[str]
     searches: list[remains.SearchIndex]
     left: list[str]
@@ -93,7 +95,8 @@ def take_down(
             ledger.append("takedown", "", body | {"reason": reason})
         barred = [use.version for use in trace.versions if use.purpose == "training"]
         refs = [dataset.ref for dataset in work.datasets]
-        plan = Takedown(trace, barred, refs, work.erased, [*work.left, *OUT_OF_REACH])
+        left = [*work.left, *([WEIGHTS] if barred else []), *OUT_OF_REACH]
+        plan = Takedown(trace, barred, refs, work.erased, left)
         if not apply:
             return plan
         done = replace(plan, datasets=_erase(project, work, every, scratch))
@@ -160,11 +163,13 @@ def _find_work(project: Project, ledger: Ledger, marks: Mapping[str, Any]) -> _W
     left += [f"{file}, which is in an indexed folder: delete it" for file in own_files]
     reports = {f"reports/{dataset.digest}" for dataset in holding}
     reports &= local.keys("reports", 2) | remote.keys("reports", 2)
+    owners = remains.feature_owners(places, here, images)
     return _Work(
         datasets=[dataset for dataset in holding if dataset.number == newest[dataset.name]],
         shards=remains.shards_with(project, images),
         files=files + [(local, str(path)) for path in others],
-        features=remains.features_with(places, images),
+        features=remains.features_with(places, owners),
+        owners=owners,
         keys=[*sorted(reports), *remains.scores_with(project, images)],
         searches=[index for index in searches if index.files is not None],
         left=left,
@@ -208,27 +213,27 @@ def _erase(project: Project, work: _Work, marks: Mapping[str, Any], scratch: Pat
         share_data(project)
     for place, path in work.files:
         place.remove(path)
-    rewritten = {_keep_other_rows(project, key, images) for key in work.features}
+    rewritten = {_keep_other_rows(project, key, work.owners) for key in work.features}
     for key in (*work.features, *work.keys):
         if key not in rewritten:
             project.store.remove(key)
     return published
 
 
-def _keep_other_rows(project: Project, key: str, images: Set[str]) -> str | None:
-    """Store a feature shard again without the images, and return its key if anything is left."""
+def _keep_other_rows(project: Project, key: str, erased: Set[str]) -> str | None:
+    """Store a feature shard again without those rows, and return its key if anything is left."""
     if not (shard := project.store.find(key)):
         return None
     try:
         owners, rows = read_json(shard / "images.json"), np.load(shard / "rows.npy", mmap_mode="r")
     except (OSError, ValueError, EOFError):  # Its rows will be computed again.
         return None
-    rest = [image for image in owners if image not in images]
+    rest = [owner for owner in owners if owner not in erased]
     if not rest or len(rows) != len(owners):
         return None
     with project.store.writing(key := f"{key.rpartition('/')[0]}/{digest_of(rest)}") as draft:
         draft.mkdir()
-        np.save(draft / "rows.npy", rows[[image not in images for image in owners]])
+        np.save(draft / "rows.npy", rows[[owner not in erased for owner in owners]])
         write_json(draft / "images.json", rest)
     return key
 

@@ -149,14 +149,16 @@ def _check_erased(project: Project, ledger: Ledger, places: Sequence[Place]) -> 
     finish = f"Run `vlops takedown {min(erased)} --apply`."
     if is_unfinished(ledger):
         yield Problem("a takedown", f"It was not finished. {finish}")
-    here = {dataset.ref for dataset in recorded_datasets(project, ledger)[0]}
+    here, _ = recorded_datasets(project, ledger)
     for entry in ledger.entries("takedown"):
         repeat = f"Run `vlops takedown {min(entry.body['images'])} --apply`."
-        for ref in sorted(unsearched(ledger, entry) & here):
+        for ref in sorted(unsearched(ledger, entry) & {dataset.ref for dataset in here}):
             yield Problem(ref, f"It was not searched for a photo that was taken down. {repeat}")
     files = [file.path for file in remains.shard_files_with(project, places, erased)]
     files += [str(index.path) for index in remains.search_indexes_with(project, marks)]
-    for what in (*files, *remains.features_with(places, erased)):
+    readable = [dataset for dataset in here if tracking.pointer(dataset.path).exists()]
+    files += remains.features_with(places, remains.feature_owners(places, readable, erased))
+    for what in files:
         yield Problem(what, f"It holds a photo that was taken down. {finish}")
 
 
