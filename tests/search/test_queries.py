@@ -9,6 +9,7 @@ from release import bundles
 from support import vlops
 
 from vlops import api
+from vlops.data.shards import ImageStore
 from vlops.evaluation.scores import score_bundle
 from vlops.evaluation.versions import fetch_bundle
 from vlops.ledger.chain import Ledger
@@ -40,6 +41,8 @@ def test_search_finds_what_evaluation_counts_as_found(shop, album):
     scores = {(row["metric"], row["example"]): row["value"] for row in scores}
     captions = {f"album@1/{record.id}": record.caption for record in dataset.records()}
     by_text = {text: api.search(shop, "shop", text).hits for text in bundles.COLOURS}
+    named = {f"album@1/{r.id}": ImageStore(shop).read(r.images[0]) for r in dataset.records()}
+    assert all((album / h.name).read_bytes() == named[h.records[0]] for h in by_text["red"])
     outcomes = set()
     for record in dataset.records():
         found = [captions[hit.records[0]] for hit in by_text[record.caption]]

@@ -100,7 +100,8 @@ def describe_results(results: "Results") -> Iterator[RenderableType]:
     # Not a table, which would fold the long paths that are there to be copied.
     for hit in results.hits:
         places = _some([*hit.files, *hit.records])
-        yield f"{hit.score:6.3f}  " + (f"{hit.caption}  ({places})" if hit.caption else places)
+        title = hit.caption or hit.name
+        yield f"{hit.score:6.3f}  " + (f"{title}  ({places})" if title else places)
     sources = (
         f"{name} as of {time[:16].replace('T', ' ')} UTC" if time else f"a part of {name}"
         for name, time in results.sources.items()

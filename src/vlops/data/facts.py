@@ -44,7 +44,11 @@ SCHEMA = pa.schema(
 
 def measure(data: bytes, name: str = "") -> Facts:
     """Decode an image file in full and measure it. Raises RefusedError if it is not whole."""
-    image, orientation = decode_with_orientation(data)
+    return measure_picture(data, *decode_with_orientation(data), name)
+
+
+def measure_picture(data: bytes, image: Image.Image, orientation: int, name: str = "") -> Facts:
+    """The same, for a file that has been decoded already."""
     small = image.reduce(max(1, round(max(image.size) / WORKING_SIZE)))
     thumbnail = small.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.HAMMING)
     grey = small.convert("L")

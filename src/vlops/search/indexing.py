@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from vlops.core.errors import RefusedError, unknown
 from vlops.core.files import require_space
-from vlops.core.preprocessing import to_pixels
+from vlops.core.images import decode_with_orientation
+from vlops.core.preprocessing import squash
 from vlops.core.progress import progress
 from vlops.core.project import Project
-from vlops.data.facts import Facts, measure
+from vlops.data.facts import Facts, measure_picture
 from vlops.data.fingerprints import erased_copies
 from vlops.ledger.chain import Ledger
 from vlops.ledger.takedowns import tombstones
@@ -130,9 +131,10 @@ def _add_images(
         try:
             data = reader.read(place)
             if (digest := hashlib.sha256(data).hexdigest()) not in known:
-                if erased_copies(erased, facts := measure(data)):
+                picture, orientation = decode_with_orientation(data)
+                if erased_copies(erased, facts := measure_picture(data, picture, orientation)):
                     raise RefusedError("this photo was taken down")
-                fresh[digest] = facts, to_pixels(data, runtime.manifest.image_size)
+                fresh[digest] = facts, squash(picture, runtime.manifest.image_size)
             return digest
         except RefusedError as error:
             skipped[reader.name(place)] = str(error)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vlops.core.errors import RefusedError, UsageError, VlopsError
+from vlops.core.errors import RefusedError, UsageError
 from vlops.core.images import check_file_size
 from vlops.core.preprocessing import to_pixels
 from vlops.core.project import Project
@@ -21,9 +21,9 @@ from vlops.ledger.versions import find_version
 from vlops.search.index import Index, Kind, Place, Vector, index_path, open_index
 from vlops.search.sources import Reader, is_folder, source_name
 from vlops.search.versions import find_indexed, load
-from vlops.serving.runtime import Request, Runtime
+from vlops.serving.runtime import Runtime, check_texts
 from vlops.tasks.base import Encoded
-from vlops.tasks.retrieval import SHORTLIST, Retrieval, rerank
+from vlops.tasks.retrieval import SHORTLIST, match_scores, rerank
 
 MAX_TOP = 1000
 
@@ -40,6 +40,8 @@ class Hit:
     # Everywhere that it is: paths, and records as NAME@N/ID.
     files: list[str]
     records: list[str]
+    # What the image's file was called when a dataset imported it.
+    name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,9 @@ def search(
     notes = []
     if newest != version.ref:
         notes.append(f"{newest} has no index, so {version.ref} was used. Index with it to move on.")
-    query = _encode_image(runtime, Path(image)) if image else _encode_text(runtime, text, notes)
+    query = _encode_image(runtime, Path(image)) if image else _encode_text(runtime, text or "")
+    if query.truncated:
+        notes.append("The text was longer than the model reads, and its end was cut.")
 
     with open_index(index_path(project, version)) as index:
         index.freeze()
@@ -89,7 +93,10 @@ def search(
         while len(hits) < top and (shortlist := list(islice(nearest, SHORTLIST))):
             hits += _rerank(runtime, query, kind, shortlist)
     times = {source_name(project, ref): finished for _, ref, finished in sources}
-    return Results(version.ref, times, hits[:top], stale, notes)
+    hits = hits[:top]
+    names = reader.imported_names(hit.sha256 for hit in hits if hit.sha256 and hit.records)
+    hits = [replace(hit, name=names.get(hit.sha256 or "")) for hit in hits]
+    return Results(version.ref, times, hits, stale, notes)
 
 
 def _encode_image(runtime: Runtime, file: Path) -> Encoded:
@@ -101,15 +108,9 @@ def _encode_image(runtime: Runtime, file: Path) -> Encoded:
     return runtime.graphs.encode_pixels([pixels])[0]
 
 
-def _encode_text(runtime: Runtime, text: str | None, notes: list[str]) -> Encoded:
-    texts = [text or ""]
-    # As a request first, so that the text meets the limits that serving has.
-    [result] = runtime.answer([Request(Retrieval.name, texts=texts)])
-    if isinstance(result, VlopsError):
-        raise result
-    if result.get("truncated"):
-        notes.append("The text was longer than the model reads, and its end was cut.")
-    return runtime.graphs.encode_texts(texts)[0]
+def _encode_text(runtime: Runtime, text: str) -> Encoded:
+    check_texts([text])
+    return runtime.graphs.encode_texts([text])[0]
 
 
 def _check_sources(
@@ -154,7 +155,11 @@ def _nearest(
             stale += map(reader.name, changed)
         if kept:
             sha256, caption = (key, None) if kind == "images" else (None, key)
-            yield Hit(similarity, similarity, sha256, caption, **reader.names(kept)), data
+            names = reader.names(kept)
+            yield (
+                Hit(similarity, similarity, sha256, caption, names["files"], names["records"]),
+                data,
+            )
 
 
 def _read_any(reader: Reader, places: Sequence[Place], image: str) -> tuple[bytes, list[Place]]:
@@ -182,6 +187,6 @@ def _rerank(
     else:
         texts = graphs.encode_texts([str(hit.caption) for hit, _ in shortlist])
         [logits], _ = rerank(graphs, [query], texts)
-    scores = (0.5 + 0.5 * np.tanh(logits / 2)).tolist()
+    scores = match_scores(logits)
     order = np.argsort(-logits, kind="stable")
     return [replace(shortlist[row][0], score=scores[row]) for row in order]

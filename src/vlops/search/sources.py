@@ -64,6 +64,13 @@ class Reader:
             names["files" if is_folder(source) else "records"].append(name)
         return names
 
+    def imported_names(self, images: Iterable[str]) -> dict[str, str]:
+        """By digest, what the files of datasets' images were called."""
+        if not (images := list(images)):
+            return {}
+        facts = self._store.facts_of(images).select(["sha256", "name"])
+        return {row["sha256"]: row["name"] for row in facts.to_pylist()}
+
 
 def is_folder(source: str) -> bool:
     return "/" in source

@@ -89,11 +89,7 @@ class Runtime:
                 f"A request may hold {MAX_IMAGES} images, {MAX_TEXTS} texts and {MAX_PAIRS} "
                 "pairs of the two. Split this one."
             )
-        for number, text in enumerate(request.texts, 1):
-            if not text.strip() or len(text) > MAX_TEXT_CHARACTERS:
-                raise RefusedError(f"Text {number} needs 1 to {MAX_TEXT_CHARACTERS} characters.")
-            if SURROGATE.search(text):
-                raise RefusedError(f"Text {number} is not valid Unicode.")
+        check_texts(request.texts)
         task.check(request.texts)
         pixels, sizes = [], []
         for number, data in enumerate(request.images, 1):
@@ -129,6 +125,14 @@ class Runtime:
             if any(text.truncated for text in query.texts):
                 result["truncated"] = True
         return results
+
+
+def check_texts(texts: Sequence[str]) -> None:
+    for number, text in enumerate(texts, 1):
+        if not text.strip() or len(text) > MAX_TEXT_CHARACTERS:
+            raise RefusedError(f"Text {number} needs 1 to {MAX_TEXT_CHARACTERS} characters.")
+        if SURROGATE.search(text):
+            raise RefusedError(f"Text {number} is not valid Unicode.")
 
 
 def golden_request(task: str, image: bytes, text: str) -> Request:
