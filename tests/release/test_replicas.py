@@ -110,7 +110,8 @@ def test_a_promotion_that_is_killed_at_any_step_is_finished_or_undone(fleet):
     command = [sys.executable, Path(__file__).with_name("doomed.py"), fleet.project.root]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     went_live = []
-    with subprocess.Popen(command, **pipes) as doomed, Traffic(fleet.servers) as traffic:
+    # The replicas are alike, so steady traffic to one will do. All are asked after each kill.
+    with subprocess.Popen(command, **pipes) as doomed, Traffic(fleet.servers[:1]) as traffic:
         for step in itertools.count(1):
             old, new = fleet.live, register(fleet.project)
             print(new, step, file=doomed.stdin, flush=True)
@@ -228,7 +229,7 @@ def test_a_held_version_answers_until_its_index_is_rebuilt(fleet):
 def test_a_version_that_hangs_is_rolled_back(fleet):
     old, new = fleet.live, fleet.release()
     [worker] = [one for one, model in fleet.processes() if model == new.replace("@", ".v")]
-    with Traffic(fleet.servers):
+    with Traffic(fleet.servers[:1]):
         worker.suspend()
         try:
             rollback(fleet.project, MODEL, "prod")
@@ -270,6 +271,14 @@ def test_the_promotion_pipeline_gates_and_promotes_from_an_empty_folder(
     result = json.loads(pipeline(version=new, environment="prod", **places).output)
     assert result["verdict"]["outcome"] == "pass"
     assert fleet.answering() == [new] * 3
+
+
+def test_the_key_guards_model_control_and_no_process_shows_it(fleet):
+    triton = psutil.Process(fleet.servers[0].process.pid)
+    shown = str([triton.cmdline(), *(child.cmdline() for child, _ in fleet.processes())])
+    assert "--model-repository" in shown and "a-key" not in shown
+    with pytest.raises(VlopsError, match="key is wrong"):
+        Client(f"127.0.0.1:{fleet.servers[0].ports.grpc}").unload(MODEL)
 
 
 def test_the_models_of_others_are_left_alone(fleet):

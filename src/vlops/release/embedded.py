@@ -1,6 +1,7 @@
 """Running NVIDIA's Triton on this machine: the embedded server, or an environment's replica."""
 
 import json
+import os
 import secrets
 import subprocess
 import tempfile
@@ -22,8 +23,6 @@ from vlops.release.repository import Repository
 from vlops.release.rollout import keep_reconciled, reconcile
 from vlops.release.settings import Ports
 from vlops.serving.client import KEY_HEADER, Client
-
-__all__ = ["Server", "install_triton", "running_triton"]
 
 # Each of these would let a caller run code, or read memory or files.
 RESTRICTED = "model-repository,shared-memory,trace,logging"
@@ -153,4 +152,5 @@ def _triton(deployment: Deployment, ports: Ports) -> Iterator[Server]:
             "PYTHONDONTWRITEBYTECODE": "1",
         }
         with processes.running(command, log, is_ready, variables) as process:
+            processes.hide_from_ps(process.pid, os.fsencode(f"{KEY_HEADER}={key}"))
             yield Server(deployment, ports, process, log)

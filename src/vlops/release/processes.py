@@ -7,7 +7,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from vlops.core.errors import VlopsError
@@ -16,6 +16,8 @@ from vlops.release.settings import FILE, Ports
 START_SECONDS = 900
 STOP_SECONDS = 15
 PR_SET_PDEATHSIG = 1
+# The field of /proc/PID/stat, after the program's name, that has the address of its arguments.
+ARGUMENTS_AT = 45
 
 
 def pick_free_ports() -> Ports:
@@ -74,6 +76,14 @@ def running(
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def hide_from_ps(pid: int, secret: bytes) -> None:
+    """Blank a secret in the arguments of a child that has read them, where the system lets us."""
+    process = Path(f"/proc/{pid}")
+    with suppress(OSError), (process / "mem").open("r+b", buffering=0) as memory:
+        memory.seek(int((process / "stat").read_text().rpartition(")")[2].split()[ARGUMENTS_AT]))
+        memory.write((process / "cmdline").read_bytes().replace(secret, b"*" * len(secret)))
 
 
 def stopped(program: str, log: Path) -> VlopsError:
