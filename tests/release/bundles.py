@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from functools import cache
 
 import numpy as np
 import onnx
@@ -55,6 +56,7 @@ Runtime.answer = lambda self, some: time.sleep("boom" in str(some)) or answer(se
 """
 
 
+@cache
 def picture(colour, seed=0, light=1.0):
     pixels = np.random.default_rng(seed).uniform(0, 150, (8, 8, 3))
     pixels[..., COLOURS.index(colour)] += 100

@@ -16,14 +16,12 @@ def test_from_the_gate_to_a_rollback(shop):
     assert "Nothing is live" in run("status").stdout
     assert "has not been gated" in run("promote", first, expect=3).stderr
     assert f"{first} for local: pass" in run("gate", first).stdout
-    # No server is running yet.
-    assert run("promote", first).stdout == f"{first} is live in local.\n"
-    assert "unknown" in run("status").stdout
 
     command = [sys.executable, "-m", "vlops", "-C", shop.root, "serve", "--free-ports", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as serve:
         try:
             addresses = json.loads("".join(iter(serve.stdout.readline, "}\n")) + "}")
+            assert run("promote", first).stdout == f"{first} is live in local.\n"
             client = connect(shop)
             assert client.address == addresses["grpc"]
             assert client.ask(MODEL, question())["version"] == first
@@ -35,8 +33,9 @@ def test_from_the_gate_to_a_rollback(shop):
             assert [(v["version"], v["requests"]) for v in local["models"][0]["versions"]] == [
                 (first, 2)
             ]
-            assert f"Barred: {second}" in run("status").stdout
         finally:
             serve.terminate()
     assert serve.returncode == 0
     assert not client.is_up()
+    stopped = run("status").stdout
+    assert f"{first}  live" in stopped and f"Barred: {second}" in stopped

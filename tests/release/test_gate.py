@@ -7,11 +7,13 @@ from support import vlops
 from vlops.core.errors import InconclusiveError, RefusedError, UsageError, VlopsError
 from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import find_version
+from vlops.release.compatibility import breaking_changes
 from vlops.release.gate import run_gate, standing_verdict
 from vlops.release.promotion import promote, promote_unattended
 from vlops.release.rules import Column, Judge
 from vlops.release.settings import Gate
 from vlops.release.state import State, write_state
+from vlops.serving.bundle import Golden, Manifest
 
 NO_BLUE = {"bias": (0, 0, -9)}
 SIGHTLESS = {"bias": (9, 0, 0)}
@@ -51,6 +53,8 @@ def test_a_worse_version_fails_and_the_report_says_where(shop):
         ("no_clear_loss", "accuracy", "blue", live),
     }
     assert verdict.report in output
+    assert "vqa accuracy: 0.667 on 210 records\n" in output
+    assert max(len(line) for line in output.splitlines() if "Report:" not in line) <= 80
     page = (shop.root / verdict.report).read_text()
     assert f"Worse than {live}" in page and "vqa accuracy [blue]" in page and "Better" not in page
     with pytest.raises(RefusedError, match="failed the gate"):
@@ -124,7 +128,28 @@ def test_a_bundle_that_cannot_answer_fails(shop, fault):
 def test_a_change_that_breaks_callers_fails(shop, tasks):
     live, new = (register(shop, tasks=some) for some in tasks)
     set_state(shop, live=1)
-    assert failures(run_gate(shop, new)) == {("compatible", None, None, live)}
+    verdict = run_gate(shop, new)
+    assert failures(verdict) == {("compatible", None, None, live)}
+    assert "loses_at_most" in {check.rule for check in verdict.checks}
+
+
+def manifest(size=3, **labels):
+    golden = Golden(task="retrieval", text="a", result={"image_embeddings": [[0.5] * size]})
+    tasks = ["retrieval", *labels]
+    return Manifest(tasks=tasks, labels=labels, image_size=8, max_tokens=8, golden=[golden])
+
+
+@pytest.mark.parametrize(
+    ("change", "breaks"),
+    [
+        ({"size": 4}, ["embeddings would have 4 numbers, and callers store 3"]),
+        ({"entailment": ["shoe", "hat"]}, ["entailment would never say 'bag'"]),
+        ({"entailment": ["shoe", "hat", "bag"], "vqa": ["red"]}, []),
+    ],
+)
+def test_another_embedding_size_or_a_dropped_label_breaks_callers(change, breaks):
+    live = {"entailment": ["bag", "shoe"], "vqa": ["red", "puce"]}
+    assert list(breaking_changes(manifest(**live), manifest(**live | change))) == breaks
 
 
 def test_an_unreadable_live_version_gives_no_verdict(shop):

@@ -33,7 +33,7 @@ def test_rollbacks(shop):
         with pytest.raises(VlopsError, match="was undone"):
             promote(shop, register(shop, fault="load"), waiver="a drill")
         promote(shop, refs[0], waiver="a drill")
-        with pytest.raises(RefusedError, match="these are: none"):
+        with pytest.raises(RefusedError, match="nothing to go back to"):
             rollback(shop, MODEL)
         for ref in refs[1:]:
             promote(shop, ref, waiver="a drill")

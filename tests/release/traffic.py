@@ -23,7 +23,7 @@ class Traffic:
     """Set `make` to change what is asked. `answers` counts versions, and `errors` messages."""
 
     def __init__(self, servers, pause=0.02):
-        self.make = lambda number: question(COLOURS[number % 3], 5000 + number)
+        self.make = lambda number: question(COLOURS[number % 3], 5000 + number % 600)
         self.answers, self.errors = Counter(), Counter()
         self._pause, self._done, self._numbers = pause, threading.Event(), itertools.count()
         asks = [ask for s in servers for ask in (_over_http(s.ports), _over_grpc(s.ports))]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import RenderableType
 
-from vlops.cli.common import Json, current_project, show, table
+from vlops.cli.common import Json, current_project, show
 from vlops.cli.status import describe_status
 from vlops.core.errors import InconclusiveError, RefusedError, UsageError, VlopsError
 
@@ -60,7 +60,9 @@ def gate(context: typer.Context, ref: Ref, env: Env = "local", as_json: Json = F
     from vlops.release.gate import run_gate
 
     verdict = run_gate(current_project(context), ref, env)
-    show(as_json, verdict, *describe_verdict(verdict))
+    hint = f"`vlops promote {verdict.ref}{_option(env)}` makes it live."
+    hints = [hint] if verdict.outcome == "pass" else []
+    show(as_json, verdict, *describe_verdict(verdict), *hints)
     raise typer.Exit(EXIT_CODES[verdict.outcome])
 
 
@@ -81,11 +83,17 @@ def promote(
 ) -> None:
     """Make a version live, once it has passed the gate."""
     from vlops.release import promotion
+    from vlops.release.environments import find_deployment
 
     project = current_project(context)
     if not unattended:
         release = promotion.promote(project, ref, env, waive, canary)
-        show(as_json, release, _describe_release(release))
+        deployment = find_deployment(project, env)
+        is_stopped = deployment.settings.embedded and not deployment.ports
+        hints = (
+            [f"No Triton is running. `vlops serve{_option(env)}` starts one."] if is_stopped else []
+        )
+        show(as_json, release, _describe_release(release), *hints)
         return
     if waive is not None or not canary:
         raise UsageError("Only a person may waive the gate or the canary. Leave out --unattended.")
@@ -109,6 +117,11 @@ def rollback(
     release = rollback(current_project(context), model, env, to)
     further = release.after.earlier[-1:] if release.after.live == release.before.live else []
     hints = [f"To go further back, add --to {number}." for number in further]
+    if release.after.barred != release.before.barred:
+        hints.append(
+            f"{model}@{release.after.barred[-1]} is barred, and automatic promotion is paused "
+            f"until `vlops resume {model}{_option(env)}`."
+        )
     show(as_json, release, _describe_release(release), *hints)
 
 
@@ -185,17 +198,21 @@ def watch(
 
 
 def describe_verdict(verdict: "Verdict") -> list[RenderableType]:
-    from vlops.release.report import HEADER, cells
+    from vlops.release.report import lines
 
     # Slices that no rule names may be many. The report has them all.
     checks = [c for c in verdict.checks if (c.rule, c.outcome) != ("no_clear_loss", "pass")]
     parts: list[RenderableType] = [
-        table(HEADER, map(cells, checks)),
+        *lines(checks),
         f"{verdict.ref} for {verdict.environment}: {verdict.outcome}. Report: {verdict.report}",
     ]
     if verdict.outcome == "inconclusive" and verdict.more_examples:
         parts.append(f"About {verdict.more_examples} more test records would settle it.")
     return parts
+
+
+def _option(env: str) -> str:
+    return "" if env == "local" else f" --env {env}"
 
 
 def _describe_release(release: "Release") -> str:

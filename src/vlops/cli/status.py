@@ -26,7 +26,10 @@ def _environment(status: "EnvironmentStatus") -> Iterator[RenderableType]:
     if not status.models:
         yield "Nothing is live. `vlops gate` and `vlops promote` release a version."
         return
-    yield table(HEADER, [_row(version) for model in status.models for version in model.versions])
+    versions = [version for model in status.models for version in model.versions]
+    # With no figures to read, a row of unknowns would say nothing.
+    columns = len(HEADER) if status.replicas or status.prometheus else 2
+    yield table(HEADER[:columns], [_row(version)[:columns] for version in versions])
     for model in status.models:
         yield from _notes(model)
     for name, gpu in status.gpus.items():
@@ -46,7 +49,9 @@ def _row(status: "VersionStatus") -> list[str]:
             return "-" if status.requests == 0 else "unknown"
         return format(value, style)
 
-    errors = ", ".join(f"{count} {cause}" for cause, count in (status.errors or {}).items())
+    errors = ", ".join(
+        f"{count} {cause.replace('_', ' ')}" for cause, count in (status.errors or {}).items()
+    )
     return [
         *(status.version, status.role, figure(status.requests, "d")),
         "unknown" if status.errors is None else errors or "0",

@@ -16,6 +16,7 @@ from vlops.evaluation.scores import score_bundle
 from vlops.evaluation.versions import fetch_bundle, refuse_overlap
 from vlops.ledger.chain import Ledger
 from vlops.ledger.versions import Version, ancestry, find_version, list_versions
+from vlops.release.compatibility import breaking_changes
 from vlops.release.intervals import Outcome
 from vlops.release.rehearsal import BrokenBundleError, rehearse
 from vlops.release.report import write_report
@@ -156,23 +157,24 @@ def _verdicts(ledger: Ledger, model: str, version: int | None, environment: str)
 
 def _examine(case: _Case) -> tuple[list[Check], Reference]:
     project, bundle = case.project, fetch_bundle(case.project, case.version)
-    tasks = Manifest.read(bundle).tasks
+    manifest = Manifest.read(bundle)
     rivals = {ref: _rival_bundle(case, ref) for ref in _rivals(case)}
-    if case.live and (breaks := _breaking_changes(Manifest.read(rivals[case.live]).tasks, tasks)):
-        return [Check("compatible", "fail", against=case.live, note=breaks)], {}
+    # The rest is judged all the same, for whoever has to decide on a waiver.
+    breaks = breaking_changes(Manifest.read(rivals[case.live]), manifest) if case.live else ()
+    checks = [Check("compatible", "fail", against=case.live, note=note) for note in breaks]
     records = [record for dataset in case.datasets for record in dataset.records("test")]
     try:
         rehearsal = rehearse(bundle, records, ImageStore(project))
     except BrokenBundleError as error:
-        return [Check("runs", "fail", note=str(error))], {}
+        return [*checks, Check("runs", "fail", note=str(error))], {}
 
     def columns(folder: Path) -> dict[tuple[str, str], Column]:
         return Column.all_of(score_bundle(project, folder, case.datasets))
 
     scores = {ref: columns(folder) for ref, folder in rivals.items()}
     model, latencies = case.version.model, rehearsal.latencies
-    judge = Judge(case.gate, model, tasks, columns(bundle), scores, case.live, latencies)
-    return judge.checks(), rehearsal.reference
+    judge = Judge(case.gate, model, manifest.tasks, columns(bundle), scores, case.live, latencies)
+    return checks + judge.checks(), rehearsal.reference
 
 
 def _rivals(case: _Case) -> list[str]:
@@ -193,11 +195,3 @@ def _rival_bundle(case: _Case, ref: str) -> Path:
         return fetch_bundle(case.project, find_version(case.ledger, ref))
     except VlopsError as error:
         raise VlopsError(f"There is no verdict, as {ref} cannot be read. {error}") from None
-
-
-def _breaking_changes(live_tasks: list[str], tasks: list[str]) -> str:
-    if dropped := sorted(set(live_tasks) - set(tasks)):
-        return f"callers' {' and '.join(dropped)} requests would be refused"
-    if len(live_tasks) == 1 < len(tasks):
-        return "requests that name no task would be refused, since there would be several"
-    return ""

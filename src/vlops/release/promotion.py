@@ -109,7 +109,9 @@ def _grounds(
         raise RefusedError(f"{version.ref} was withdrawn from {environment}. {anyway}")
     verdict = standing_verdict(project, version, environment)
     if verdict.outcome == "inconclusive":
-        raise InconclusiveError(f"The gate could not settle {version.ref}. {anyway}")
+        count = verdict.more_examples
+        hint = f"; about {count:,} more test records would" if count else f": see {verdict.report}"
+        raise InconclusiveError(f"The gate could not settle {version.ref}{hint}. {anyway}")
     if verdict.outcome == "fail":
         raise RefusedError(f"{version.ref} failed the gate: see {verdict.report}. {anyway}")
     return {"verdict": verdict.basis}

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from vlops.core.errors import VlopsError
 from vlops.core.files import digest_of
+from vlops.core.progress import Advance, progress
 from vlops.core.records import Record
 from vlops.data.shards import ImageStore
 from vlops.serving.bundle import Manifest
@@ -52,7 +53,8 @@ def rehearse(bundle: Path, records: Sequence[Record], images: ImageStore) -> Reh
     try:
         runtime = Runtime(bundle)
         runtime.replay_golden()
-        timed = {task: _run(runtime, some) for task, some in requests.items() if some}
+        with progress("Trying requests", sum(map(len, requests.values()))) as advance:
+            timed = {task: _run(runtime, some, advance) for task, some in requests.items() if some}
     except Exception as error:  # onnxruntime's errors share no narrower root.
         raise BrokenBundleError(str(error)) from None
     reference = {
@@ -70,7 +72,9 @@ def _sample(records: Sequence[Record]) -> list[Record]:
     return [by_image[image] for image in sorted(by_image)[:REQUESTS_PER_TASK]]
 
 
-def _run(runtime: Runtime, requests: list[Request]) -> tuple[list[float], dict[str, list[float]]]:
+def _run(
+    runtime: Runtime, requests: list[Request], advance: Advance
+) -> tuple[list[float], dict[str, list[float]]]:
     latencies, signals = [], defaultdict(list)
     for request in requests:
         started = time.perf_counter()
@@ -81,4 +85,5 @@ def _run(runtime: Runtime, requests: list[Request]) -> tuple[list[float], dict[s
         json.dumps(result, allow_nan=False)
         for signal, value in measure(request.images, request.texts, result).items():
             signals[signal].append(value)
+        advance()
     return latencies, signals

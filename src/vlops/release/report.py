@@ -1,5 +1,6 @@
-"""A verdict as a page that needs no network, and the wording that the terminal shares with it."""
+"""A verdict as a page that needs no network, and as lines for a terminal."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,21 @@ def cells(check: Check) -> tuple[str, ...]:
         f"> {check.threshold:g}",
         f"{check.examples}" + (f" (+{check.more_examples})" if check.more_examples else ""),
     )
+
+
+def lines(checks: Iterable[Check]) -> Iterator[str]:
+    """The checks under their metrics, for a terminal, where the table would not fit."""
+    groups: dict[str, list[tuple[str, ...]]] = {}
+    for check in checks:
+        outcome, rule, metric, score, against, interval, needs, _ = cells(check)
+        title = f"{metric}: {score} on {check.examples:,} records" if score else metric
+        row = outcome, rule, against, f"{interval}, needs {needs}" if score else interval
+        groups.setdefault(title or "the bundle", []).append(row)
+    rows = [row for group in groups.values() for row in group]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for title, group in groups.items():
+        yield title
+        yield from (f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in group)
 
 
 def write_report(verdict: "Verdict", path: Path) -> None:

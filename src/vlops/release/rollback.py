@@ -18,7 +18,6 @@ def rollback(
 
     The version that was live before comes back, or `to` if that is given.
     """
-
     seen = read_state(Ledger.of(project), environment, _known(project, model))
 
     def rolled_back(state: State) -> State:
@@ -33,11 +32,15 @@ def rollback(
             paused = paused.barring(state.canary.version)
         if to == live or (to is None and (state.canary or state.rolled_back)):
             return paused if state.canary else state
-        if not state.earlier or to not in (None, *state.earlier):
+        if not state.earlier:
+            raise RefusedError(
+                f"There is nothing to go back to: before {model}@{live}, no version that is not "
+                f"barred was live in {environment}. Promote another version instead."
+            )
+        if to not in (None, *state.earlier):
             raise RefusedError(
                 f"A rollback goes to a version that was live in {environment} before and is not "
-                f"barred. For {model} these are: {', '.join(map(str, state.earlier)) or 'none'}. "
-                "Promote another version instead."
+                f"barred. For {model} these are: {', '.join(map(str, state.earlier))}."
             )
         position = state.earlier.index(to or state.earlier[-1])
         *earlier, target = state.earlier[: position + 1]
