@@ -13,8 +13,9 @@ from vlops.core.records import Record
 from vlops.data.importing import add_dataset
 from vlops.data.scenes import LABELS, write_scenes
 from vlops.tasks import TASKS
+from vlops.training.extraction import extract_features
 from vlops.training.feature_store import Features
-from vlops.training.features import Encoder, extract_features
+from vlops.training.features import Encoder
 from vlops.training.records import RecordFile, Streamed, selected
 
 # Two end in zero bytes, which numpy drops from its strings.

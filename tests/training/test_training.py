@@ -12,7 +12,8 @@ from vlops.data.scenes import write_scenes
 from vlops.modeling.model import Description
 from vlops.orchestration.init import init_project
 from vlops.training import loop, resume
-from vlops.training.features import Encoder, extract_features
+from vlops.training.extraction import extract_features
+from vlops.training.features import Encoder
 from vlops.training.stage import train
 
 

@@ -43,7 +43,7 @@ def export_bundle(
     if not served:
         raise RefusedError(f"The model has not been trained for {' or '.join(tasks)}.")
     heads = [TASKS[task].head for task in served]
-    graphs, writer = _graphs(model, heads, root), description.architecture.writer
+    graphs, writer = graphs_of(model, heads, root), description.architecture.writer
     concept_tokens = writer.concepts if writer and "concepts" in description.labels else 0
     named = [*served, *["concepts"] * bool(concept_tokens)]
     manifest = Manifest(
@@ -75,7 +75,7 @@ def export_bundle(
         manifest.model_copy(update={"golden": _golden_results(draft)}).seal(draft)
 
 
-def _graphs(model: Model, heads: Sequence[str], root: Path) -> list[Graph]:
+def graphs_of(model: Model, heads: Sequence[str], root: Path) -> list[Graph]:
     architecture = model.description.architecture
     if architecture.draws and architecture.writer:
         return [StepGraph(model), RenderGraph(model)]

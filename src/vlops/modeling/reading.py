@@ -1,7 +1,7 @@
 """One pass of a network over a batch, with the corrupted versions that its objectives ask for."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, is_dataclass, replace
 from functools import cached_property
 from itertools import count
 from typing import Any, TypeVar
@@ -29,9 +29,6 @@ class Things:
     real: Tensor
     # The share of each cell of a square that it covers, if masks are learned.
     masks: Tensor
-
-    def to(self, device: torch.device, non_blocking: bool) -> "Things":
-        return Things(*(one.to(device, non_blocking=non_blocking) for one in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -62,8 +59,17 @@ class Batch:
     written: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
-        parts = {name: part for name, part in vars(self).items() if part is not None}
-        return Batch(**{name: part.to(device, non_blocking=True) for name, part in parts.items()})
+        return _each(self, lambda tensor: tensor.to(device, non_blocking=True))
+
+    def pinned(self) -> "Batch":
+        """A GPU can copy this while it computes."""
+        return _each(self, Tensor.pin_memory)
+
+
+def _each(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    if is_dataclass(value):
+        return replace(value, **{name: _each(part, change) for name, part in vars(value).items()})
+    return None if value is None else change(value)
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,8 @@ def validate(job: Job) -> Facts:
 
 
 def extract(job: Job) -> Facts:
-    from vlops.training.features import Encoder, extract_features
+    from vlops.training.extraction import extract_features
+    from vlops.training.features import Encoder
     from vlops.training.ranks import wait_for_all
     from vlops.training.shares import own_images, own_texts
     from vlops.training.stage import images_needed, texts_needed

@@ -17,6 +17,7 @@ from vlops.modeling.model import Model
 from vlops.modeling.querying import FINDERS
 from vlops.modeling.reading import Batch
 from vlops.tasks.base import Task, label_key
+from vlops.training.ahead import map_ahead
 from vlops.training.augmentation import joined, reframed
 from vlops.training.feature_store import Features
 from vlops.training.features import text_digest
@@ -39,6 +40,8 @@ class Examples:
         self._columns = {label_key(label): column for column, label in enumerate(self._labels)}
         self._finds = bool(self._architecture.queries) and task.head in FINDERS
         self._scripts = Scripts(model) if self._architecture.writer else None
+        # The concepts that a writer reads are those that it finds at this point of its training.
+        self.ask_the_model = bool(self._architecture.writer and self._architecture.writer.concepts)
         chosen = selected(task, records)
         if self._finds:
             chosen = with_spans_checked(chosen, model.tokenizer)
@@ -125,7 +128,19 @@ class Mixer:
             log.info("max_epochs ends this phase after %d of %d steps", self.steps, phase.steps)
 
     def batches(self, start: int) -> Iterator[tuple[Draw, Batch]]:
-        """What to train on at each step from `start` on."""
+        """What to train on at each step from `start` on, in pinned memory if there is a GPU."""
+
+        def make(step: tuple[int, Draw, NDArray[np.int64]]) -> tuple[Draw, Batch]:
+            number, draw, rows = step
+            batch = self._examples[draw.task].batch(rows, self._augment, number)
+            return draw, batch.pinned() if torch.cuda.is_available() else batch
+
+        # A batch is made during the step before it, unless that step can change what it holds.
+        if any(examples.ask_the_model for examples in self._examples.values()):
+            return map(make, self._steps(start))
+        return map_ahead(make, self._steps(start), threads=1)
+
+    def _steps(self, start: int) -> Iterator[tuple[int, Draw, NDArray[np.int64]]]:
         weights = np.array([draw.weight for draw in self.draws])
         owed = np.zeros(len(weights))
         taken: Counter[str] = Counter()
@@ -141,7 +156,7 @@ class Mixer:
                 if not turn or draw.task not in orders:
                     size, seed = self._batch_size, self._seed
                     orders[draw.task] = shuffled_batches(len(examples), size, seed, epoch)
-                yield draw, examples.batch(orders[draw.task][turn], self._augment, step)
+                yield step, draw, orders[draw.task][turn]
             taken[draw.task] += 1
 
 

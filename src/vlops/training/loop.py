@@ -77,7 +77,7 @@ def train_phase(
                 if not rank() and time.monotonic() - saved_at >= SECONDS_BETWEEN_SNAPSHOTS:
                     snapshots.save(step, curve)
                     saved_at = time.monotonic()
-            advance(note=f"loss {curve[-1]['loss']:.3f}" if curve else "")
+            advance(note=_note(curve))
     return curve
 
 
@@ -121,6 +121,12 @@ def _optimizer(model: Model, phase: Phase) -> torch.optim.AdamW:
         betas=(0.9, 0.98),
         fused=True,
     )
+
+
+def _note(curve: Curve) -> str:
+    """By objective, since their sum leaps when a rare draw has its turn."""
+    losses = (curve[-1] if curve else {}).items()
+    return "  ".join(f"{name} {loss:.2f}" for name, loss in losses if name not in ("step", "loss"))
 
 
 def _point(step: int, recent: Mapping[str, list[torch.Tensor]], title: str) -> dict[str, float]:

@@ -32,8 +32,9 @@ from vlops.serving.bundle import TOKENIZER
 from vlops.tasks import TASKS
 from vlops.tasks.base import Task, label_key
 from vlops.training.batches import Examples, Mixer
+from vlops.training.extraction import extract_features
 from vlops.training.feature_store import Features
-from vlops.training.features import Encoder, extract_features, text_digest
+from vlops.training.features import Encoder, text_digest
 from vlops.training.loop import train_phase, validation_losses
 from vlops.training.ranks import one_first
 from vlops.training.records import Streamed, selected

@@ -1,0 +1,89 @@
+"""Storing features: decoding, encoding and writing go on side by side.
+
+A shard is a folder in the store with `rows.npy`, and `images.json` to say whose each row is. The
+texts of a frozen CLIP or SigLIP checkpoint are stored the same way, under their digests.
+"""
+
+import logging
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vlops.core.files import digest_of, require_space, write_json
+from vlops.core.preprocessing import Wording, to_pixels
+from vlops.core.progress import progress
+from vlops.data.shards import ImageStore
+from vlops.training.ahead import map_ahead
+from vlops.training.device import best_device
+from vlops.training.feature_store import Features
+from vlops.training.features import Encoder, text_digest
+
+log = logging.getLogger(__name__)
+
+SHARD_ROWS = 1024
+BATCH_ROWS = {"cpu": 8, "cuda": 128}
+# Each holds a batch of decoded images, or a shard's rows.
+READERS, WRITERS = min(os.cpu_count() or 1, 12), 3
+
+Shard = tuple[Sequence[str], list[NDArray]]
+
+
+def extract_features(encoder: Encoder, images: set[str], texts: Iterable[Wording] = ()) -> Features:
+    """Encode what the store has no features for, a shard at a time."""
+    files, size = ImageStore(encoder.project), encoder.vision.image_size
+
+    def read_images(digests: Sequence[str]) -> NDArray:
+        return np.stack([to_pixels(files.read(one), size) for one in digests])
+
+    _extract(encoder, "images", images, read_images, encoder.encode_pixels)
+    if encoder.stores_texts:
+        known = {text_digest(text): text for text in texts}
+        _extract(
+            encoder, "texts", known, lambda some: [*map(known.get, some)], encoder.encode_texts
+        )
+    return Features(encoder.project, encoder.key)
+
+
+def _extract(
+    encoder: Encoder,
+    kind: str,
+    digests: Collection[str],
+    read: Callable[[Sequence[str]], Any],
+    encode: Callable[[Any], NDArray],
+) -> None:
+    project, size = encoder.project, BATCH_ROWS[best_device().type]
+    stored = Features(project, encoder.key)
+    if not (missing := sorted(digest for digest in digests if digest not in stored)):
+        return
+    log.info("Extracting features of %d new %s, of %d in all", len(missing), kind, len(digests))
+    shards = _chunks(missing, SHARD_ROWS)
+    inputs = map_ahead(read, (some for shard in shards for some in _chunks(shard, size)), READERS)
+
+    def encoded() -> Iterator[Shard]:
+        for shard in shards:
+            rows: list[NDArray] = []
+            for some in _chunks(shard, size):
+                rows.append(encode(next(inputs)))
+                if some[0] == missing[0]:
+                    # Twice over, since the default remote is on this disk too.
+                    needed = 2 * rows[0][0].nbytes * len(missing)
+                    require_space(project.root, needed, "Extracting features")
+                advance(len(some))
+            yield shard, rows
+
+    def write(shard: Shard) -> None:
+        names, rows = shard
+        with project.store.writing(f"features/{encoder.key}/{digest_of(names)}") as draft:
+            draft.mkdir()
+            np.save(draft / "rows.npy", np.ascontiguousarray(np.concatenate(rows)))
+            write_json(draft / "images.json", names)
+
+    with progress("Extracting", len(missing)) as advance:
+        list(map_ahead(write, encoded(), WRITERS))
+
+
+def _chunks(items: Sequence[str], size: int) -> list[Sequence[str]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
