@@ -11,7 +11,7 @@ from torchvision.ops import box_iou
 
 from vlops.modeling.corruption import Vocabulary, choose_regions, mask_tokens, swap_half
 from vlops.modeling.encoders.backbones import cell_boxes
-from vlops.modeling.objectives import OBJECTIVES
+from vlops.modeling.heads import OBJECTIVES
 from vlops.modeling.objectives.alignment import distilled_loss, transport_distance, transport_plan
 from vlops.modeling.reading import Keys, Lesson, Reading
 from vlops.modeling.stack import Stream

@@ -9,6 +9,7 @@ import torch
 import transformers
 from modeling.tiny import IMAGES, RECORDS, TEXTS, batch_of, tiny_model
 
+from vlops.core.recipes import Phase
 from vlops.core.records import Record
 from vlops.core.script import ANSWER, CAPTION, EXPLANATION, READ, Cue, Decoding, Script
 from vlops.export.generating import MemoryGraph, StepGraph
@@ -17,8 +18,11 @@ from vlops.modeling.stack import Stream
 from vlops.serving.bundle import Manifest
 from vlops.serving.decoding import Beam, perturbed
 from vlops.serving.generating import Generator
+from vlops.serving.runtime import _close
 from vlops.tasks import TASKS
 from vlops.tasks.base import NOTHING, Encoded, Query
+from vlops.tasks.pictures import _png
+from vlops.training.steps import Step
 
 LONGEST = 9
 
@@ -211,3 +215,38 @@ def test_codes_and_their_features_convert_both_ways():
     every = torch.arange(codebook.count)[None]
     with torch.autocast("cpu", torch.bfloat16):
         assert codebook.codes_of(codebook.features_of(every)).equal(every)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "objective"),
+    [("dall-e", "reconstruction"), ("dall-e", "drawing"), ("x-lxmert", "drawing")],
+)
+def test_pictures_in_pieces_have_the_gradients_of_the_whole(recipe, objective, monkeypatch):
+    model, rows = tiny_model(recipe), []
+    name = "cross_entropy" if objective == "drawing" else "smooth_l1_loss"
+    loss = getattr(torch.nn.functional, name)
+
+    def counted(found, wanted, **options):
+        if options:  # The loss on a picture's text has none.
+            rows.append(len(found))
+        return loss(found, wanted, **options)
+
+    monkeypatch.setattr(torch.nn.functional, name, counted)
+
+    def learn(size):
+        rows.clear()
+        model.zero_grad()
+        torch.manual_seed(0)
+        phase = Phase(mix={}, steps=1, batch_size=4, learning_rate=1, micro_batch_size=size)
+        losses = Step(model, phase)(Lesson(batch_of(model, "text_to_image"), {objective: 1}))
+        return max(rows), losses, [one.grad for one in model.parameters()]
+
+    (most, *whole), (most_at_once, *pieces) = learn(None), learn(1)
+    torch.testing.assert_close(pieces, whole)
+    assert 3 * most_at_once <= most
+
+
+def test_a_golden_picture_is_compared_by_its_pixels():
+    black, nearly, grey = ({"png": _png(np.full((4, 4, 3), n, "u1"))} for n in (0, 1, 9))
+    assert _close(nearly, black, 5e-3)
+    assert not _close(grey, black, 5e-3)

@@ -22,8 +22,9 @@ from vlops.modeling.encoders import image_encoder
 from vlops.modeling.encoders.aligned import AlignedTexts
 from vlops.modeling.encoders.backbones import ImageEncoder
 from vlops.modeling.gpt2 import Gpt2
+from vlops.modeling.heads import OBJECTIVES
 from vlops.modeling.network import Network, Wired
-from vlops.modeling.objectives import OBJECTIVES, head_classes
+from vlops.modeling.objectives import head_classes
 from vlops.modeling.objectives.base import Outcome
 from vlops.modeling.querying import Querying
 from vlops.modeling.reading import Lesson, Push, Reading

@@ -1,7 +1,7 @@
 """The network that every recipe wires: a tower for each modality, and fusion above the two."""
 
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import torch
 from tokenizers import Tokenizer
@@ -56,6 +56,10 @@ class Network(nn.Module):
     def for_head(self, head: str) -> Self:
         """The network as one head uses it."""
         return self
+
+    def by_rows(self, whole: Tensor, compute: Callable[[Any], Tensor]) -> Tensor:
+        """`compute` is given rows of `whole`. Where a batch is split, it gets a few at a time."""
+        return compute(slice(None))
 
     def look(self, stored: Tensor) -> Tensor:
         return self.backbone(stored).float()

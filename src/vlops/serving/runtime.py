@@ -1,5 +1,6 @@
 """Answering requests from a bundle: the same code behind `vlops predict` and inside Triton."""
 
+import base64
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -141,10 +142,14 @@ def golden_request(task: str, image: bytes, text: str) -> Request:
 
 
 def _close(got: Any, expected: Any, tolerance: float) -> bool:
-    """Whether two results have the same shape and numbers. Labels that tie may swap places."""
+    """Whether two results have the same shape, numbers and pixels. Labels that tie may swap."""
     close = partial(_close, tolerance=tolerance)
     if isinstance(expected, dict):
-        return isinstance(got, dict) and all(close(got.get(k), v) for k, v in expected.items())
+        fits = isinstance(got, dict) and all(close(got.get(k), v) for k, v in expected.items())
+        if fits and "png" in expected:
+            gaps = _pixels(got["png"]) - _pixels(expected["png"])
+            return bool(np.abs(gaps).mean() <= tolerance)
+        return fits
     if isinstance(expected, list) and isinstance(got, list):
         # A region whose confidence is at the cut may be given or not.
         are_regions = any(isinstance(one, dict) and "box" in one for one in (*got, *expected))
@@ -153,3 +158,7 @@ def _close(got: Any, expected: Any, tolerance: float) -> bool:
     if isinstance(expected, float):
         return isinstance(got, float) and abs(got - expected) <= tolerance
     return type(got) is type(expected)
+
+
+def _pixels(png: str) -> NDArray[np.float64]:
+    return np.asarray(decode_image(base64.b64decode(png))) / 255

@@ -86,7 +86,7 @@ class Examples:
         }
         if self._architecture.stores_texts:
             arrays["text_features"] = self._features.read(text for _, text in digests)
-        if self._scripts and task.head != "concepts":
+        if self._scripts:
             arrays |= self._scripts.of(task, records, tokens, features, image_index)
         things = things_of(task, records, tokens, self._columns) if self._finds else None
         return Batch(things=things, **{name: torch.from_numpy(one) for name, one in arrays.items()})
@@ -97,7 +97,7 @@ class Examples:
         """The records as this step meets them, and the features of their images, in order."""
         task, random = self._task, np.random.default_rng([seed, *rows])
         records = [task.varied(self._records[row], self._labels, random) for row in rows]
-        if augment.join > 1 and task.name == "grounding":
+        if augment.join > 1 and task.joins_texts:
             for number, row in enumerate(rows):
                 others = random.permutation(self._records.about_same_image(row))
                 more = (self._records[other] for other in others[: random.integers(augment.join)])

@@ -52,45 +52,45 @@ class InPieces:
         look = self._network.look
         if self._network.architecture.vision.frozen or has_batch_norm(self._network):
             return look(stored)
-        return self._by_rows(stored, lambda rows: look(stored[rows]))
+        return self.by_rows(stored, lambda rows: look(stored[rows]))
 
     def read(self, ids: Tensor, mask: Tensor) -> Tensor:
         read = self._network.read
         if not self._network.architecture.aligned:
             return read(ids, mask)
-        return self._by_rows(ids, lambda rows: read(ids[rows], mask[rows]))
+        return self.by_rows(ids, lambda rows: read(ids[rows], mask[rows]))
 
     def encode_images(self, sight: Sight) -> Stream:
         encode = self._network.encode_images
-        return self._by_rows(sight.features, lambda rows: encode(sight.select(rows)))
+        return self.by_rows(sight.features, lambda rows: encode(sight.select(rows)))
 
     def encode_texts(self, words: Tensor, mask: Tensor) -> Stream:
         encode = self._network.encode_texts
-        return self._by_rows(words, lambda rows: encode(words[rows], mask[rows]))
+        return self.by_rows(words, lambda rows: encode(words[rows], mask[rows]))
 
     def embed_images(self, images: Stream) -> Tensor:
         embed = self._network.embed_images
-        return self._by_rows(images.states, lambda rows: embed(images.select(rows)))
+        return self.by_rows(images.states, lambda rows: embed(images.select(rows)))
 
     def embed_texts(self, texts: Stream) -> Tensor:
         embed = self._network.embed_texts
-        return self._by_rows(texts.states, lambda rows: embed(texts.select(rows)))
+        return self.by_rows(texts.states, lambda rows: embed(texts.select(rows)))
 
     def align_words(self, texts: Stream, images: Stream, image_index: Tensor | None) -> Tensor:
         def compute(rows: Tensor) -> Tensor:
             index = None if image_index is None else image_index[rows]
             return self._network.align_words(texts.select(rows), images, index)
 
-        return self._by_rows(texts.states, compute)
+        return self.by_rows(texts.states, compute)
 
     def fuse(self, texts: Stream, images: Stream, image_index: Tensor) -> Fused:
         def compute(rows: Tensor) -> Fused:
             used, index = image_index[rows].unique(return_inverse=True)
             return self._network.fuse(texts.select(rows), images.select(used), index)
 
-        return self._by_rows(image_index, compute)
+        return self.by_rows(image_index, compute)
 
-    def _by_rows(self, whole: Tensor, compute: Callable[[Tensor], T]) -> T:
+    def by_rows(self, whole: Tensor, compute: Callable[[Tensor], T]) -> T:
         count, device = len(whole), whole.device
         share = math.ceil(count / world_size())
         # The last row is repeated to make the shares equal, and its repeats are dropped again.

@@ -4,7 +4,6 @@ from typing import Any
 
 from vlops.core.architecture import Architecture
 from vlops.modeling.heads import HEADS, kind_of
-from vlops.modeling.heads import OBJECTIVES as OBJECTIVES
 from vlops.modeling.objectives.alignment import Contrastive, Matching, TagMatching, WordRegion
 from vlops.modeling.objectives.answers import Choosing, Comparing, Labelling, Referring
 from vlops.modeling.objectives.drawing import DrawingInOrder, Reconstruction, Refining

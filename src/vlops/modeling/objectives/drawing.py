@@ -1,6 +1,7 @@
 """Objectives for pictures: learning the codebook, and the two ways of choosing its codes."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -20,9 +21,14 @@ class Reconstruction(Head):
         super().__init__()
 
     def loss(self, reading: Reading) -> Outcome:
-        pixels = reading.batch.features
-        drawn = reading.network.backbone.reconstruct(pixels)
-        return Outcome(F.smooth_l1_loss(drawn, pixels / 255, beta=0.2))
+        network, pixels = reading.network, reading.batch.features
+
+        def errors(rows: Tensor) -> Tensor:
+            drawn, wanted = network.backbone.reconstruct(pixels[rows]), pixels[rows] / 255
+            each = F.smooth_l1_loss(drawn, wanted, reduction="none", beta=0.2)
+            return each.flatten(1).mean(dim=1)
+
+        return Outcome(network.by_rows(pixels, errors).mean())
 
 
 class DrawingInOrder(Head):
@@ -38,14 +44,11 @@ class DrawingInOrder(Head):
         is_code = batch.segments > PICTURE
         ids = batch.ids.masked_scatter(is_code, network.first_code + codes)
         states = reading.with_text(ids).fused.texts.states[:, :-1]
-        logits = network.logits(states[is_code[:, 1:]])
-        is_word = (batch.mask & ~is_code)[:, 1:]
+        before_codes = states[is_code[:, 1:]].unflatten(0, codes.shape)
+        of_codes = _code_errors(network, network.logits, before_codes, codes).mean()
+        is_word = (batch.mask & ~is_code)[:, 1:].nonzero(as_tuple=True)
         words = F.linear(states[is_word], network.words.weight[: network.first_code]).float()
-        losses = (
-            F.cross_entropy(logits, codes.flatten()),
-            F.cross_entropy(words, ids[:, 1:][is_word]),
-        )
-        return Outcome(torch.lerp(*losses, TEXT_SHARE), logits)
+        return Outcome(of_codes.lerp(F.cross_entropy(words, ids[:, 1:][is_word]), TEXT_SHARE))
 
 
 class Refining(Head):
@@ -65,8 +68,20 @@ class Refining(Head):
         hidden = reading.lesson.once("cells", lambda: _hide_a_share(codes))
         sight = reading.network.sight(codebook.features_of(codes.masked_fill(hidden, -1)))
         states = reading.with_image_for_each_text(sight).fused_images.states[:, 1:]
-        logits = self.head(states[hidden]).float()
-        return Outcome(F.cross_entropy(logits, codes[hidden]), logits)
+        errors = _code_errors(reading.network, self.head, states, codes)
+        return Outcome((errors * hidden).sum() / hidden.sum())
+
+
+def _code_errors(
+    network: Network, logits_of: Callable[[Tensor], Tensor], states: Tensor, codes: Tensor
+) -> Tensor:
+    """Each cell's loss. A batch's logits may take gigabytes, so they are made by rows."""
+
+    def errors(rows: Tensor) -> Tensor:
+        logits, wanted = logits_of(states[rows]).float().flatten(0, 1), codes[rows]
+        return F.cross_entropy(logits, wanted.flatten(), reduction="none").view_as(wanted)
+
+    return network.by_rows(codes, errors)
 
 
 def _hide_a_share(codes: Tensor) -> Tensor:
