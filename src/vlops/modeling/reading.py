@@ -1,7 +1,7 @@
 """One pass of a network over a batch, with the corrupted versions that its objectives ask for."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 from typing import Any, TypeVar
@@ -67,7 +67,7 @@ class Batch:
 
 
 def _each(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    if is_dataclass(value):
+    if isinstance(value, Batch | Things):
         return replace(value, **{name: _each(part, change) for name, part in vars(value).items()})
     return None if value is None else change(value)
 
