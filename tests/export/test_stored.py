@@ -4,6 +4,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from export.exporter import exporting_only
 
 from vlops.export.bundle import export_bundle
 from vlops.serving.runtime import Runtime
@@ -16,8 +17,12 @@ def test_a_stored_bundle_and_a_new_export_of_its_checkpoint_answer_as_it_did(fil
     stored = Runtime(tmp_path / "bundle")
     stored.replay_golden()
     tasks, decoding = stored.manifest.tasks, stored.manifest.decoding
-    export_bundle(tmp_path / "checkpoint", tmp_path, tasks, tmp_path / "again", decoding=decoding)
-    again = Runtime(tmp_path / "again")
+    # Once loaded, it is a model like any other, and the recipes' tests write those as ONNX.
+    with exporting_only(lambda graph: False):
+        export_bundle(
+            tmp_path / "checkpoint", tmp_path, tasks, tmp_path / "new", "float32", decoding
+        )
+        again = Runtime(tmp_path / "new")
     again.manifest = again.manifest.model_copy(update={"golden": stored.manifest.golden})
     again.replay_golden()
     assert [golden.task for golden in again.manifest.golden] == again.manifest.tasks == tasks

@@ -1,12 +1,12 @@
 """The writer and its decoding loop, against transformers' GPT-2."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from export.exporter import Eager
 from modeling.tiny import IMAGES, RECORDS, TEXTS, batch_of, tiny_model
 
 from vlops.core.recipes import Phase
@@ -25,23 +25,6 @@ from vlops.tasks.pictures import _png
 from vlops.training.steps import Step
 
 LONGEST = 9
-
-
-class Eager:
-    """A graph in torch, with the face of an onnxruntime session."""
-
-    def __init__(self, graph):
-        self.graph, self.rows = graph, []
-
-    def get_inputs(self):
-        shapes = zip(self.graph.inputs, self.graph.sample(2, 2), strict=True)
-        return [SimpleNamespace(name=name, shape=tensor.shape) for name, tensor in shapes]
-
-    @torch.no_grad()
-    def run(self, outputs, inputs):
-        tensors = [torch.tensor(inputs[name]) for name in self.graph.inputs]
-        self.rows.append(len(tensors[0]))
-        return [output.numpy() for output in self.graph(*tensors)]
 
 
 @pytest.fixture(scope="module")

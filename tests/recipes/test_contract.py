@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from export.exporter import exporting_each_structure_once
 from modeling.tiny import RECIPES, TEXTS, save_aligned, save_detector, tiny_recipe
 from PIL import Image
 
@@ -29,9 +30,10 @@ PATCHES = {"backbone": "patches", "grid": 4}
 LIGHT = {"vision": PATCHES, "fusion_layers": 1}
 # That, and what no recipe has at `tiny`.
 SETTINGS = {
-    **dict.fromkeys(("flava", "lxmert", "vilbert", "villa", "vilt"), LIGHT),
+    **dict.fromkeys(("flava", "lxmert", "vilbert", "vilt"), LIGHT),
+    **{name: {"fusion_layers": 1} for name in ("uniter", "villa", "x-lxmert")},
+    "vlmo": {"vision": PATCHES},
     "dall-e": {"text": {"layers": 1}, "decoding": {"temperature": 1}},
-    "x-lxmert": {"fusion_layers": 1},
     "mdetr": {"vision": PATCHES, "text": {"layers": 0}},
     "unit": {"vision": PATCHES, "queries": {"layers": 1}},
     "nlx-gpt": {
@@ -42,7 +44,7 @@ SETTINGS = {
         "pretrain": BRIEFLY | {"mix": {"concepts": {"weight": 1}}},
     },
     "albef": LIGHT | {"pretrain": BRIEFLY | {"momentum": {"queue": 6}}},
-    "clip": {"vision": PATCHES, "references": 32},
+    "clip": {"vision": PATCHES, "text": {"layers": 1}, "references": 32},
     "oscar": {
         "fusion_layers": 1,
         "vision": {
@@ -60,7 +62,8 @@ def shop(tmp_path_factory):
     project = init_project(tmp_path_factory.mktemp("recipes") / "shop")
     add_dataset(project, "scenes", write_scenes(project.root / "scenes", 150, tasks=list(LABELS)))
     save_detector(project.root / "detr")
-    return project
+    with exporting_each_structure_once():
+        yield project
 
 
 @pytest.fixture(scope="module")
