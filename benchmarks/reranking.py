@@ -1,7 +1,8 @@
 """Re-ranking a shortlist, against fusing every pair: python benchmarks/reranking.py PROJECT
 
 PROJECT is that of flickr8k.py. Both sides are the same evaluation of the same bundle, from the
-files' bytes to recall, and only the length of the shortlist differs.
+files' bytes to recall, and only the length of the shortlist differs. The photos are encoded once,
+and that time is counted on both sides.
 """
 
 import sys
@@ -25,21 +26,24 @@ COMMAND = "python benchmarks/reranking.py PROJECT"
 def main(folder: Path, photos: int = 200) -> None:
     project, task = Project(folder), TASKS["retrieval"]
     records = task.select(api.open_dataset(project, "flickr8k").records("test"))
-    chosen = set(sorted({one.images for one in records})[:photos])
-    records = [one for one in records if one.images in chosen]
+    chosen = sorted({one.images[0] for one in records})[:photos]
+    records = [one for one in records if one.images[0] in chosen]
     runtime = Runtime(folder / "runs/flickr/export/bundle")
     graphs, encode = for_task(runtime, task.name, ImageStore(project))
+    runtime.replay_golden()  # So that neither side pays for the graphs' first run.
+    started = time.perf_counter()
+    images = dict(zip(chosen, encode(chosen), strict=True))
+    encoding = time.perf_counter() - started
 
     def evaluate(shortlist: int) -> tuple[float, dict[str, float]]:
         started = time.perf_counter()
         with patch.object(retrieval, "SHORTLIST", shortlist):
-            scores = list(task.score(graphs, records, encode))
-        return time.perf_counter() - started, {
+            scores = list(task.score(graphs, records, lambda some: [images[one] for one in some]))
+        return encoding + time.perf_counter() - started, {
             metric: 100 * fmean(score.value for score in scores if score.metric == metric)
             for metric in task.headline_metrics
         }
 
-    runtime.replay_golden()  # So that neither side pays for the graphs' first run.
     (seconds, ours), (all_seconds, theirs) = map(evaluate, (retrieval.SHORTLIST, len(records)))
     title = f"Re-ranking, {len(chosen)} photos"
     record(
@@ -48,7 +52,7 @@ def main(folder: Path, photos: int = 200) -> None:
         peer=all_seconds,
         unit=f"s for {len(records)} captions, beside fusing every pair",
         ratio=all_seconds / seconds,
-        target="5",
+        target="5x",
         command=COMMAND,
     )
     for metric, value in ours.items():
