@@ -19,9 +19,10 @@ sizes:
     codes: {channels: 48}
     text: {layers: 3, max_tokens: 32}
     width: 64
-    dropout: 0
+    # With four heads it mixes up the things of a text.
+    heads: 8
     pretrain: {steps: 6000, batch_size: 16, learning_rate: 3e-3}
-    finetune: {steps: 2500, batch_size: 32, learning_rate: 4e-3, weight_decay: 0.2}
+    finetune: {steps: 2000, batch_size: 32, learning_rate: 4e-3, weight_decay: 0.2}
 
   small:
     vision: {image_size: 64, grid: 8}

@@ -5,7 +5,13 @@ writer: null
 shared_attention: true
 
 sizes:
-  tiny: {text: {layers: 1}, fusion_layers: 2, decoding: {refinements: 16}}
+  tiny:
+    text: {layers: 1}
+    heads: 4
+    fusion_layers: 2
+    dropout: 0
+    decoding: {refinements: 16}
+    finetune: {steps: 2500}
   small:
     text: {backbone: sentence-transformers/all-MiniLM-L6-v2, layers: 6, frozen_layers: 6}
     fusion_layers: 2
