@@ -1,6 +1,7 @@
 import base64
 import io
 import re
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -10,9 +11,13 @@ from release.bundles import add_pictures, picture, register
 
 from vlops.core.errors import UsageError
 from vlops.core.records import Record, Region
+from vlops.data.datasets import open_dataset
+from vlops.evaluation import scores
 from vlops.evaluation.showing.captions import check_predictions, write_captions
 from vlops.evaluation.showing.report import compare, one_phrase
-from vlops.evaluation.versions import evaluate_version
+from vlops.evaluation.versions import evaluate_version, fetch_bundle
+from vlops.ledger.chain import Ledger
+from vlops.ledger.versions import find_version
 from vlops.orchestration.init import init_project
 from vlops.orchestration.prediction import predict
 from vlops.serving.runtime import Runtime
@@ -42,6 +47,21 @@ def test_a_report_shows_both_ends_and_asks_about_no_others(shop, tmp_path, monke
     assert "66.7%" in page and "text_to_image_r1" in page
     assert "<script" not in page and "&lt;script" in page
     assert not list(shop.store.folder.rglob("*.html"))
+
+
+def test_scoring_tells_of_its_progress_as_requests_are_answered(shop, monkeypatch):
+    steps = []
+
+    @contextmanager
+    def progress(title, total):
+        yield steps.append
+        assert sum(steps) == total
+
+    monkeypatch.setattr(scores, "progress", progress)
+    monkeypatch.setattr("vlops.tasks.answers.REQUESTS_AT_ONCE", 1)
+    bundle = fetch_bundle(shop, find_version(Ledger.of(shop), "colours"))
+    table = scores._score(shop, bundle, [open_dataset(shop, "colours")], "test")
+    assert steps.count(1) >= 2 * scores.summarize(table)["vqa"]["accuracy"]["count"]
 
 
 def test_what_cannot_be_shown_is_refused_before_it_is_asked(shop, tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 """Scoring a bundle from encoded bytes to answers, example by example."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -24,7 +24,7 @@ from vlops.serving.runtime import Runtime
 from vlops.serving.sessions import MAX_BATCH
 from vlops.tasks import TASKS
 from vlops.tasks.answers import Asked
-from vlops.tasks.base import Encoded, EncodeImages, Result
+from vlops.tasks.base import Advance, Encoded, EncodeImages, Result, Task, ignore
 
 # A row for each example and metric. The columns after the first are those of a `Score`.
 SCORES = pa.schema(
@@ -89,13 +89,11 @@ def results_of(
     """Each record with the result of its request."""
     graphs, encode = for_task(runtime, task.name, images)
     with progress(f"Asking for {task.name}", len(records)) as advance:
-        for pair in task.results(graphs, records, encode):
-            advance()
-            yield pair
+        yield from task.results(graphs, records, encode, advance)
 
 
 def for_task(
-    runtime: Runtime, task: str, images: ImageStore, advance: Callable[[int], None] = lambda _: None
+    runtime: Runtime, task: str, images: ImageStore, advance: Advance = ignore
 ) -> tuple[Graphs, EncodeImages]:
     """The graphs as a task uses them, and its way from stored images to their encodings."""
     graphs, size = runtime.graphs.serving(task), runtime.manifest.image_size
@@ -119,15 +117,21 @@ def _score(project: Project, bundle: Path, datasets: Sequence[Dataset], split: S
             f"for {' or '.join(tasks)}. Add some with `vlops data add`."
         )
     runtime, images = Runtime(bundle), ImageStore(project)
-    total = sum(len({one for r in chosen for one in r.images}) for chosen in selections.values())
+    total = sum(_work(TASKS[name], chosen) for name, chosen in selections.items())
     tables = []
     with progress("Scoring", total) as advance:
         for name, chosen in selections.items():
             graphs, encode = for_task(runtime, name, images, advance)
-            for some in _chunks(TASKS[name].score(graphs, chosen, encode), ROWS_AT_ONCE):
+            for some in _chunks(TASKS[name].score(graphs, chosen, encode, advance), ROWS_AT_ONCE):
                 rows = [{"task": name, **vars(score)} for score in some]
                 tables.append(pa.Table.from_pylist(rows, SCORES))
     return pa.concat_tables(tables)
+
+
+def _work(task: Task, records: Sequence[Record]) -> int:
+    """The images to encode, and the requests to answer. One with an image has a blind twin."""
+    requests = isinstance(task, Asked) * len(records) * (2 if task.images_asked else 1)
+    return len({image for record in records for image in record.images}) + requests
 
 
 def _chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from vlops.core.records import Record
 from vlops.tasks.base import (
+    Advance,
     Encoded,
     EncodeImages,
     Model,
@@ -18,10 +19,12 @@ from vlops.tasks.base import (
     Score,
     Task,
     group_by_image,
+    ignore,
     subject,
 )
 
 IMAGES_AT_ONCE = 256
+REQUESTS_AT_ONCE = 256
 CANDIDATES = 5
 
 # A record, the result of its request, and the result of its blind control.
@@ -32,23 +35,38 @@ class Asked(Task):
     """It is scored by making each record's request, so what is scored is what is served."""
 
     def results(
-        self, model: Model, records: Sequence[Record], encode_images: EncodeImages
+        self,
+        model: Model,
+        records: Sequence[Record],
+        encode_images: EncodeImages,
+        advance: Advance = ignore,
     ) -> Iterator[tuple[Record, Result]]:
         for group, queries, _ in self._queries(model, records, encode_images):
-            yield from zip(chain(*group), self.answer(model, queries), strict=True)
+            yield from zip(chain(*group), self._ask(model, queries, advance), strict=True)
 
     def replies(
-        self, model: Model, records: Sequence[Record], encode_images: EncodeImages
+        self,
+        model: Model,
+        records: Sequence[Record],
+        encode_images: EncodeImages,
+        advance: Advance = ignore,
     ) -> Iterator[Reply]:
         for group, queries, blind_queries in self._queries(model, records, encode_images):
-            results = self.answer(model, queries)
+            results = self._ask(model, queries, advance)
             if self.images_asked:
-                blind = self.answer(model, blind_queries)
+                blind = self._ask(model, blind_queries, advance)
             else:
                 # With no image to change, each is given the result of a record about another.
                 starts = np.roll(np.cumsum([0, *map(len, group[:-1])]), 1)
                 blind = [results[row] for row in starts.repeat(list(map(len, group)))]
             yield from zip(chain(*group), results, blind, strict=True)
+
+    def _ask(self, model: Model, queries: Sequence[Query], advance: Advance) -> list[Result]:
+        results: list[Result] = []
+        for start in range(0, len(queries), REQUESTS_AT_ONCE):
+            results += self.answer(model, queries[start : start + REQUESTS_AT_ONCE])
+            advance(len(results) - start)
+        return results
 
     def _queries(
         self, model: Model, records: Sequence[Record], encode_images: EncodeImages
@@ -89,12 +107,16 @@ class Answered(Asked):
         return iter(())
 
     def score(
-        self, model: Model, records: Sequence[Record], encode_images: EncodeImages
+        self,
+        model: Model,
+        records: Sequence[Record],
+        encode_images: EncodeImages,
+        advance: Advance = ignore,
     ) -> Iterator[Score]:
         metric = self.headline_metrics[0]
         judged = [
             (record, part(metric, record, *(self.judge(record, one) for one in results)))
-            for record, *results in self.replies(model, records, encode_images)
+            for record, *results in self.replies(model, records, encode_images, advance)
         ]
         yield from (score for _, score in judged)
         yield from self.derive(judged)

@@ -85,6 +85,12 @@ class Model(Protocol):
 
 # From images' digests to their encodings.
 EncodeImages = Callable[[Sequence[str]], list[Encoded]]
+# It is told how many more requests have been answered.
+Advance = Callable[[int], None]
+
+
+def ignore(count: int) -> None:
+    pass
 
 
 class Task(ABC):
@@ -170,7 +176,11 @@ class Task(ABC):
 
     @abstractmethod
     def score(
-        self, model: Model, records: Sequence[Record], encode_images: EncodeImages
+        self,
+        model: Model,
+        records: Sequence[Record],
+        encode_images: EncodeImages,
+        advance: Advance = ignore,
     ) -> Iterator[Score]: ...
 
 

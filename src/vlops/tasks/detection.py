@@ -11,7 +11,17 @@ from numpy.typing import NDArray
 
 from vlops.core.records import Record, Region
 from vlops.tasks.answers import Asked, pairs_of, part, whole
-from vlops.tasks.base import NOTHING, EncodeImages, Model, Query, Result, Score, label_key
+from vlops.tasks.base import (
+    NOTHING,
+    Advance,
+    EncodeImages,
+    Model,
+    Query,
+    Result,
+    Score,
+    ignore,
+    label_key,
+)
 from vlops.tasks.boxes import LEAST_IOU, iou, region_at
 from vlops.tasks.precision import average_precision
 
@@ -63,9 +73,13 @@ class Detection(Asked):
         return [_best(regions(rows, *q.sizes)) for q, rows in zip(queries, found, strict=True)]
 
     def score(
-        self, model: Model, records: Sequence[Record], encode_images: EncodeImages
+        self,
+        model: Model,
+        records: Sequence[Record],
+        encode_images: EncodeImages,
+        advance: Advance = ignore,
     ) -> Iterator[Score]:
-        asked, *results = zip(*self.replies(model, records, encode_images), strict=True)
+        asked, *results = zip(*self.replies(model, records, encode_images, advance), strict=True)
         own, blind = (average_precision(asked, some, class_of) for some in results)
         for record, *values in zip(asked, own.by_image, blind.by_image, strict=True):
             yield part("image_ap", record, *values)

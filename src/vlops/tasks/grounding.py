@@ -13,7 +13,7 @@ from vlops.core.errors import UsageError
 from vlops.core.preprocessing import Wording, tidy
 from vlops.core.records import Record
 from vlops.tasks.answers import Asked, pairs_of, part
-from vlops.tasks.base import EncodeImages, Model, Query, Result, Score
+from vlops.tasks.base import Advance, EncodeImages, Model, Query, Result, Score, ignore
 from vlops.tasks.boxes import LEAST_IOU, iou, region_at
 from vlops.tasks.text_metrics import LETTER
 
@@ -74,9 +74,13 @@ class Grounding(Asked):
         return results
 
     def score(
-        self, model: Model, records: Sequence[Record], encode_images: EncodeImages
+        self,
+        model: Model,
+        records: Sequence[Record],
+        encode_images: EncodeImages,
+        advance: Advance = ignore,
     ) -> Iterator[Score]:
-        for record, *results in self.replies(model, records, encode_images):
+        for record, *results in self.replies(model, records, encode_images, advance):
             for number, ((start, end), boxes) in enumerate(_named(record).items()):
                 phrase = replace(record, id=f"{record.id}:{start}-{end}")
                 merged = [*np.min(boxes, axis=0)[:2], *np.max(boxes, axis=0)[2:]]

@@ -11,7 +11,7 @@ from PIL import Image
 from vlops.core.preprocessing import to_pixels
 from vlops.core.records import Record
 from vlops.tasks.answers import Asked, part
-from vlops.tasks.base import EncodeImages, Model, Query, Result, Score
+from vlops.tasks.base import Advance, EncodeImages, Model, Query, Result, Score, ignore
 
 MOST_TEXTS = 16
 
@@ -36,9 +36,13 @@ class TextToImage(Asked):
         return [{"pictures": [next(pictures) for _ in query.texts]} for query in queries]
 
     def score(
-        self, model: Model, records: Sequence[Record], encode_images: EncodeImages
+        self,
+        model: Model,
+        records: Sequence[Record],
+        encode_images: EncodeImages,
+        advance: Advance = ignore,
     ) -> Iterator[Score]:
-        for record, *results in self.replies(model, records, encode_images):
+        for record, *results in self.replies(model, records, encode_images, advance):
             wanted = encode_images(record.images)[0].states
             files = (base64.b64decode(result["pictures"][0]["png"]) for result in results)
             drawn = (to_pixels(file, len(wanted)) for file in files)

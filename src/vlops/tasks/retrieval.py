@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from vlops.core.records import Record
 from vlops.tasks.answers import part
 from vlops.tasks.base import (
+    Advance,
     Encoded,
     EncodeImages,
     Model,
@@ -17,6 +18,7 @@ from vlops.tasks.base import (
     Score,
     Task,
     group_by_image,
+    ignore,
 )
 
 GALLERY_IMAGES = 1000
@@ -50,7 +52,11 @@ class Retrieval(Task):
         ]
 
     def score(
-        self, model: Model, records: Sequence[Record], encode_images: EncodeImages
+        self,
+        model: Model,
+        records: Sequence[Record],
+        encode_images: EncodeImages,
+        advance: Advance = ignore,
     ) -> Iterator[Score]:
         for gallery in group_by_image(records, GALLERY_IMAGES):
             yield from self._score_gallery(model, gallery, encode_images(list(gallery)))

@@ -11,7 +11,7 @@ import numpy as np
 from vlops.core.records import Record
 from vlops.core.script import CAPTION, TRANSLATION, Cue, Writing
 from vlops.tasks.answers import Asked, Reply, part, whole
-from vlops.tasks.base import NOTHING, EncodeImages, Model, Query, Result, Score
+from vlops.tasks.base import NOTHING, Advance, EncodeImages, Model, Query, Result, Score, ignore
 from vlops.tasks.text_metrics import bleu, cider_d, rouge_l
 
 
@@ -64,9 +64,13 @@ class Written(Asked):
         return results
 
     def score(
-        self, model: Model, records: Sequence[Record], encode_images: EncodeImages
+        self,
+        model: Model,
+        records: Sequence[Record],
+        encode_images: EncodeImages,
+        advance: Advance = ignore,
     ) -> Iterator[Score]:
-        return self.judge_all(list(self.replies(model, records, encode_images)))
+        return self.judge_all(list(self.replies(model, records, encode_images, advance)))
 
     def judge_all(self, replies: Sequence[Reply]) -> Iterator[Score]:
         records, *results = zip(*replies, strict=True)
