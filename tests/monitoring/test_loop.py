@@ -62,6 +62,8 @@ def test_darker_photos_lead_to_a_new_live_version(shop):
             add_pictures(shop, 45, first_seed=2000, light=DARK, split="train")
             add_pictures(shop, 45, first_seed=3000, light=DARK, split="test")
             add_pictures(shop, 30, first_seed=4000, split="train")
+            # Drift took a flood of requests to measure. A trickle will do while the model trains.
+            traffic.pause = 0.1
             [decision] = watch_once(shop)
             assert decision.action == "retrain", decision
             [result] = decision.versions

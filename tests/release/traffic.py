@@ -20,12 +20,12 @@ from vlops.serving.client import Client
 
 
 class Traffic:
-    """Set `make` to change what is asked. `answers` counts versions, and `errors` messages."""
+    """Set `make` and `pause` to change it. `answers` counts versions, and `errors` messages."""
 
     def __init__(self, servers, pause=0.02):
         self.make = lambda number: question(COLOURS[number % 3], 5000 + number % 600)
         self.answers, self.errors = Counter(), Counter()
-        self._pause, self._done, self._numbers = pause, threading.Event(), itertools.count()
+        self.pause, self._done, self._numbers = pause, threading.Event(), itertools.count()
         asks = [ask for s in servers for ask in (_over_http(s.ports), _over_grpc(s.ports))]
         self._threads = [threading.Thread(target=self._run, args=[ask]) for ask in asks]
 
@@ -40,7 +40,7 @@ class Traffic:
             thread.join()
 
     def _run(self, ask):
-        while not self._done.wait(self._pause):
+        while not self._done.wait(self.pause):
             try:
                 self.answers[ask(self.make(next(self._numbers)))] += 1
             except Exception as error:
