@@ -5,7 +5,12 @@ IMAGE ?= vlops:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' src/vlops/__init_
 CUDA_BASE ?= docker.io/nvidia/cuda:13.0.2-base-ubuntu24.04
 BUILD = buildah build --layers $(BUILD_OPTIONS)
 
-.PHONY: demo test lint wheel lock image cuda-image serving-image test-image dist/image
+# For the benchmarks: the folder of real data, and one for the projects that they train.
+DATA ?= ../data
+WORK ?= ../vlops-benchmarks
+BENCH = $(BIN)/python benchmarks
+
+.PHONY: demo test lint bench wheel lock image cuda-image serving-image test-image dist/image
 
 demo: $(INSTALLED)
 	PATH="$(CURDIR)/$(BIN):$$PATH" vlops demo
@@ -19,6 +24,33 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(WORK)/scored
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[bench]'
+	$(BENCH)/data.py $(DATA)
+	$(BENCH)/commands.py $(DATA)
+	$(BENCH)/extraction.py $(DATA)
+	$(BENCH)/fine_tuning.py $(DATA)
+	$(BENCH)/pretraining.py $(DATA)
+	$(BENCH)/matching.py $(WORK)/mdetr mdetr
+	$(BENCH)/matching.py $(WORK)/unit unit
+	$(BENCH)/reranking.py $(WORK)/flickr
+	$(BENCH)/generation.py $(DATA) $(WORK)/nlx
+	$(BENCH)/grounding.py $(DATA) $(WORK)/mdetr
+	$(BENCH)/serving.py $(WORK)/flickr flickr
+	$(BENCH)/serving.py $(WORK)/mdetr mdetr
+	$(BENCH)/serving.py $(WORK)/unit unit
+	$(BENCH)/serving.py $(WORK)/nlx/captions captions
+	$(BENCH)/serving.py $(WORK)/nlx/explanations explanations
+	$(BENCH)/tables.py
+
+# Trains and scores the models that `bench` times.
+$(WORK)/scored: | $(INSTALLED)
+	$(BENCH)/flickr8k.py $(DATA) $(WORK)/flickr
+	$(BENCH)/mdetr.py $(DATA) $(WORK)/mdetr
+	$(BENCH)/unit.py $(DATA) $(WORK)/unit
+	$(BENCH)/nlx.py $(DATA) $(WORK)/nlx
+	touch $@
 
 wheel: $(INSTALLED)
 	$(BIN)/pip wheel --no-deps --wheel-dir dist .

@@ -9,12 +9,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from results import record
 
 from vlops import api
+from vlops.release.intervals import resample
 
 # R@1 of two-layer heads on the same frozen backbones, measured on the same files.
-TRAINED_PROJECTIONS = {"image_to_text_r1": 43.1, "text_to_image_r1": 34.6}
+TRAINED_PROJECTIONS = {"image_to_text": 43.1, "text_to_image": 34.6}
 
 
 def vlops(*args: object) -> Any:
@@ -37,23 +40,38 @@ def add_captions(project: api.Project, folder: Path, sizes: dict[str, tuple[int,
     return api.add_dataset(project, "flickr", file, images=folder / "images").dataset
 
 
+def report(model: str, scores: Any, baselines: dict[str, float], target: str) -> None:
+    """`scores` has a row for each query and metric."""
+    for way, baseline in baselines.items():
+        r1, r5, r10 = (scores.filter(pc.field("metric") == f"{way}_r{k}") for k in (1, 5, 10))
+        ours = resample(r1["value"].to_numpy(), r1["image"].to_numpy(), confidence=0.975)
+        record(
+            f"Flickr8k retrieval, {model}: {way}",
+            ours=100 * ours.mean,
+            peer=baseline,
+            unit="%",
+            ratio=100 * ours.mean / baseline,
+            target=target,
+            command=f"python benchmarks/{Path(sys.argv[0]).name} DATA PROJECT",
+            low=100 * ours.low,
+            high=100 * ours.high,
+            r5=100 * r5["value"].to_numpy().mean(),
+            r10=100 * r10["value"].to_numpy().mean(),
+        )
+
+
 def main(data: Path, project: Path) -> None:
     vlops("init", project, "--name", "flickr")
     captions = data / "flickr8k" / "Flickr8k.token.txt"
     vlops("-C", project, "data", "add", "flickr8k", captions, "--skip-rejected")
-    [version] = vlops("-C", project, "run", "--set", "evaluate.split=val")["versions"]
-    scores = vlops("-C", project, "evaluate", version, "--data", "flickr8k")["scores"]["retrieval"]
-    for metric, baseline in TRAINED_PROJECTIONS.items():
-        ours = 100 * scores[metric]["value"]
-        record(
-            f"Flickr8k {metric}, albef",
-            ours=ours,
-            peer=baseline,
-            unit="%",
-            ratio=ours / baseline,
-            target="5 points above trained projections",
-            command="python benchmarks/flickr8k.py DATA PROJECT",
-        )
+    for precision in ("float32", "int8"):
+        [version] = vlops("-C", project, "run", "--set", f"precision={precision}")["versions"]
+        # int8 is judged against float32.
+        vlops("-C", project, "gate", version)
+        vlops("-C", project, "promote", version)
+        scores = pq.read_table(project / "runs/flickr/evaluate/scores.parquet")
+        target = "5 points above trained projections"
+        report(f"albef in {precision}", scores, TRAINED_PROJECTIONS, target)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
-"""Generation and fine-tuning beside transformers: python benchmarks/generation.py DATA FOLDER
+"""Generation beside transformers: python benchmarks/generation.py DATA FOLDER
 
 FOLDER is the one that nlx.py has filled. Both sides have its captioner's weights, in float32, and
 the same vocabulary of seen tokens.
 """
 
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,17 +14,12 @@ from statistics import median
 import numpy as np
 import torch
 import transformers
-from building import add_rows
-from nlx import hypotheses
 from results import record
 
-from vlops import api
-from vlops.core.files import write_json
-from vlops.core.preprocessing import pad, to_pixels
+from vlops.core.preprocessing import to_pixels
 from vlops.core.script import CAPTION, Cue, Decoding
 from vlops.modeling.gpt2 import MATRICES, NORMS
 from vlops.modeling.model import load_model
-from vlops.orchestration.stages import run_stage
 from vlops.serving.bundle import Manifest
 from vlops.serving.generating import Generator
 from vlops.serving.graphs import CORES
@@ -34,8 +28,6 @@ from vlops.tasks.base import NOTHING, Encoded
 
 COMMAND = "python benchmarks/generation.py DATA FOLDER"
 PHOTOS, ROUNDS = 32, 3
-RECORDS, EPOCHS = 32, 5
-STAGES = ("plan", "extract", "pretrain", "finetune")
 
 
 def as_gpt2(network) -> transformers.GPT2LMHeadModel:
@@ -123,73 +115,6 @@ def generation(flickr: Path, root: Path) -> None:
         )
 
 
-def fine_tuning(flickr: Path, folder: Path, each: int) -> None:
-    """From photos and texts to weights. The peer trains the same layers, with the same batches."""
-    by_photo: dict[str, list] = {}
-    for row in hypotheses(flickr):
-        by_photo.setdefault(row["image"], []).append(row | {"split": "train"})
-    rows = [row for some in by_photo.values() for row in some[:each]][:RECORDS]
-    project = api.init_project(folder, "nlx-gpt", "tuned")
-    add_rows(project, "nli", rows, flickr / "images")
-    stages = {"pretrain": {"steps": 0}, "finetune": {"max_epochs": EPOCHS}}
-    write_json(folder / "params.yaml", {"models": {"tuned": {"recipe": "nlx-gpt", **stages}}})
-    seconds, _ = timed(lambda: [run_stage(project, s, "tuned") for s in STAGES])
-    model = load_model(folder / "runs/tuned/finetune/checkpoint", folder)
-    peers_seconds, _ = timed(partial(plain_loop, model, rows, flickr, folder))
-    record(
-        f"Fine-tuning nlx-gpt for {EPOCHS} epochs, features included, {each} a photo",
-        ours=seconds,
-        peer=peers_seconds,
-        unit=f"s for {len(rows)} records",
-        ratio=peers_seconds / seconds,
-        target="3x a loop that encodes the photo at every step",
-        command=COMMAND,
-    )
-
-
-def plain_loop(model, rows: list[dict], flickr: Path, root: Path) -> None:
-    """NLX-GPT's way: transformers' models, padded batches, and the frozen encoder in the loop."""
-    description, text = model.description, model.description.architecture.text
-    encoder = description.image_encoder(root).eval()
-    folder = description.folder(text.backbone, root)
-    options = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0)
-    peer = transformers.GPT2LMHeadModel.from_pretrained(folder, add_cross_attention=True, **options)
-    peer.resize_token_embeddings(len(model.network.writable))
-    peer.transformer.wte.requires_grad_(False)
-    for name, weight in peer.transformer.h[: text.frozen_layers].named_parameters():
-        weight.requires_grad_("cross" in name)
-    optimizer = torch.optim.AdamW(
-        [p for p in peer.train().parameters() if p.requires_grad], fused=True
-    )
-    for _ in range(EPOCHS):
-        for start in range(0, len(rows), 32):
-            batch = rows[start : start + 32]
-            files = ((flickr / "images" / row["image"]).read_bytes() for row in batch)
-            with torch.no_grad():
-                seen = encoder(torch.from_numpy(np.stack([to_pixels(one, 224) for one in files])))
-            pairs = [
-                (f"{r['text']} the answer is", f"{r['label']} because {r['explanation']}")
-                for r in batch
-            ]
-            tokens = [[model.tokenizer.encode(text).ids for text in pair] for pair in pairs]
-            ids, mask = map(torch.from_numpy, pad([np.array([*a, 0, *b, 0]) for a, b in tokens]))
-            ids = model.network.columns[ids].clamp(min=0)
-            read = torch.arange(ids.shape[1]) <= torch.tensor([[len(a)] for a, _ in tokens])
-            labels = ids.masked_fill(read | ~mask, -100)
-            peer(
-                ids, attention_mask=mask, encoder_hidden_states=seen, labels=labels
-            ).loss.backward()
-            torch.nn.utils.clip_grad_norm_(peer.parameters(), 1)
-            optimizer.step()
-            optimizer.zero_grad()
-    peer.save_pretrained(root / "peer")
-
-
 if __name__ == "__main__":
     torch.set_num_threads(CORES)
-    data, projects = map(Path, sys.argv[1:])
-    generation(data / "flickr8k", projects / "captions")
-    # VQA-X has about one question for a photo, and e-SNLI-VE about fourteen hypotheses.
-    for each in (14, 1):
-        with tempfile.TemporaryDirectory() as scratch:
-            fine_tuning(data / "flickr8k", Path(scratch), each)
+    generation(Path(sys.argv[1], "flickr8k"), Path(sys.argv[2], "captions"))

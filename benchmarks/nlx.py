@@ -90,15 +90,16 @@ def make_projects(data: Path, folder: Path) -> tuple[api.Project, api.Project]:
 def report(title: str, scores: dict[str, Any], judged: tuple[str, ...] = ()) -> None:
     for metric, row in scores.items():
         ours, peer = 100 * row["value"], BASELINES[metric] if metric in judged else None
-        blind = f", and {100 * row['blind']:.1f} with the images shuffled" if "blind" in row else ""
         record(
             f"{title} {metric}",
             ours=ours,
             peer=peer,
-            unit=f"times 100, on {row['count']} examples{blind}",
+            unit="times 100",
             ratio=peer and ours / peer,
             target=TARGETS[metric] if peer else "none",
             command=COMMAND,
+            count=row["count"],
+            blind=100 * row["blind"] if "blind" in row else None,
         )
 
 

@@ -16,11 +16,12 @@ def record(
     ratio: float | None,
     target: str,
     command: str,
+    **more: float | None,
 ) -> None:
     """Save and print one row. A `ratio` above 1 is in our favour."""
-    figures = {"ours": ours, "peer": peer, "unit": unit, "ratio": ratio}
+    figures = {"ours": ours, "peer": peer, "unit": unit, "ratio": ratio, **more}
     figures = {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in figures.items()}
     row = {"name": name, **figures, "target": target, "command": command}
     others = [old for old in read_json(RESULTS) if old["name"] != name]
     write_json(RESULTS, sorted([*others, row], key=lambda result: result["name"]))
-    print(row)
+    print(row, flush=True)

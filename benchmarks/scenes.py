@@ -65,11 +65,12 @@ def main(folder: Path, *recipes: str) -> None:
                 record(
                     f"Scenes, {recipe}: {task} {metric}",
                     ours=100 * value,
-                    peer=100 * blind,
-                    unit="%, beside the blind control; the ratio is the share of the gap closed",
+                    peer=None,
+                    unit="%",
                     ratio=(value - blind) / (1 - blind),
-                    target="0.8",
+                    target="0.8 of the gap from the blind control to a perfect score",
                     command=f"python benchmarks/scenes.py DIR {recipe}",
+                    blind=100 * blind,
                 )
 
 

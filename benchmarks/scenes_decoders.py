@@ -138,21 +138,21 @@ def main(folder: Path, *models: str) -> None:
         settings = merged({"recipe": model, "size": "tiny", **stages}, own)
         bundle = build(project, model, settings, "export") / "bundle"
         # No model learns from the second set, so its largest split is held out too.
-        for title, name, split in (
-            ("", data, "test"),
-            (", unseen pair", f"{data}-unseen", "train"),
-        ):
-            for task, metric, value, blind in figures(project, bundle, name, split):
-                target = TARGETS.get(metric, 85)
-                record(
-                    f"Scenes, {model}: {task} {metric}{title}",
-                    ours=100 * value,
-                    peer=100.0 * blind,
-                    unit="%, beside the blind control; the ratio is to the target",
-                    ratio=100 * value / target,
-                    target=str(target),
-                    command=f"python benchmarks/scenes_decoders.py DIR {model}",
-                )
+        second = figures(project, bundle, f"{data}-unseen", "train")
+        unseen = {(task, metric): value for task, metric, value, _ in second}
+        for task, metric, value, blind in figures(project, bundle, data, "test"):
+            target = TARGETS.get(metric, 85)
+            record(
+                f"Scenes, {model}: {task} {metric}",
+                ours=100 * value,
+                peer=None,
+                unit="%",
+                ratio=100 * value / target,
+                target=str(target),
+                command=f"python benchmarks/scenes_decoders.py DIR {model}",
+                blind=100.0 * blind,
+                unseen=100 * unseen[task, metric],
+            )
 
 
 if __name__ == "__main__":

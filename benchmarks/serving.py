@@ -1,131 +1,180 @@
-"""Throughput and p99 latency from 16 clients, against the same weights in eager PyTorch.
+"""Each of a model's tasks beside the same weights in eager PyTorch, through each interface.
 
-    python benchmarks/serving.py PROJECT NAME@N NAME@M
+    python benchmarks/serving.py PROJECT MODEL
 
-The two versions are one checkpoint in float32 and in int8. Each request is a photo and a caption
-from the model's test set. Both versions are gated and promoted in `local`, so use a copy.
+It times the model's newest version of each precision, on photos of its test set, all different.
+They are promoted in `local`, so use a project that serves nobody.
 """
 
 import json
-import os
 import shutil
 import site
+import subprocess
 import sys
+import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import tritonclient.grpc as triton
+import serving_peer
+import tritonclient.grpc
+import tritonclient.http
 from results import record
 
 from vlops import api
 from vlops.core.code import PACKAGE
 from vlops.data.shards import ImageStore
 from vlops.ledger.chain import Ledger
-from vlops.ledger.versions import find_version
+from vlops.ledger.versions import list_versions
+from vlops.orchestration.stages import run_stage
 from vlops.release.environments import connect
 from vlops.release.holds import hold
 from vlops.release.repository import MAX_BATCH_SIZE
-from vlops.serving.runtime import Request
-from vlops.serving.triton.protocol import to_array
+from vlops.serving.bundle import Manifest
+from vlops.serving.runtime import Request, Runtime, _close
+from vlops.serving.triton.protocol import PARTS, pack, to_array
+from vlops.tasks import TASKS
 
-CLIENTS, ROUNDS, REQUESTS = 16, 2, 128
+CLIENTS, REQUESTS, ALONE = 16, 48, 8
 PEER = f"""
 backend: "python"
 max_batch_size: {MAX_BATCH_SIZE}
 dynamic_batching {{}}
 instance_group [{{kind: KIND_CPU}}]
-input [{{name: "image", data_type: TYPE_STRING, dims: 1}}]
-input [{{name: "text", data_type: TYPE_STRING, dims: 1}}]
+input [{{name: "{PARTS}", data_type: TYPE_STRING, dims: -1, allow_ragged_batch: true}}]
 output [{{name: "result", data_type: TYPE_STRING, dims: 1}}]
 """
 
 
-def held_out_requests(project, version, count):
-    images = ImageStore(project)
-    dataset = api.open_dataset(project, min(version.datasets["evaluate"]))
-    captions = {r.images[0]: r.caption for r in dataset.records("test") if r.caption}
-    return [Request("retrieval", [images.read(i)], [captions[i]]) for i in sorted(captions)[:count]]
+def held_out_requests(project, version, count, name="retrieval") -> list[Request]:
+    task, files = TASKS[name], ImageStore(project)
+    datasets = (api.open_dataset(project, ref) for ref in version.datasets["evaluate"])
+    records = task.select([one for dataset in datasets for one in dataset.records("test")])
+    by_photo = {one.images: one for one in records}
+    return [
+        Request(name, list(map(files.read, one.images[: task.images_asked])), task.request(one))
+        for _, one in sorted(by_photo.items())[:count]
+    ]
 
 
-def send(ask, requests):
-    """The seconds that all of the requests took, and that each one did."""
+def send(ask, requests, clients=CLIENTS) -> tuple[float, float]:
+    """Requests a second, and the 99th percentile of their latency in seconds."""
 
-    def timed(request):
+    def latency(request: Request) -> float:
         started = time.perf_counter()
         ask(request)
         return time.perf_counter() - started
 
     started = time.perf_counter()
-    with ThreadPoolExecutor(CLIENTS) as clients:
-        latencies = list(clients.map(timed, requests))
-    return time.perf_counter() - started, latencies
+    with ThreadPoolExecutor(clients) as pool:
+        latencies = list(pool.map(latency, requests))
+    return len(requests) / (time.perf_counter() - started), float(np.quantile(latencies, 0.99))
 
 
-def start_peer(server, version):
-    project, folder = server.deployment.project, Path(server.deployment.repository, "eager")
-    (folder / "1").mkdir(parents=True, exist_ok=True)
-    (folder / "config.pbtxt").write_text(PEER)
-    shutil.copy(Path(__file__).with_name("serving_peer.py"), folder / "1/model.py")
-    paths = {
-        "imports": [str(PACKAGE.parent), *site.getsitepackages()],
-        "root": str(project.root),
-        "bundle": str(project.store.fetch(version.bundle_key)),
-        "checkpoint": str(project.store.fetch(version.checkpoint_key)),
-    }
-    (folder / "1/paths.json").write_text(json.dumps(paths))
-    connect(project).load("eager")
-    shutil.rmtree(folder)
-    client = triton.InferenceServerClient(server.deployment.address(server.ports.grpc))
+def asker(server, protocol: str, version):
+    """Asks that version, or the peer if there is none. Each thread has its own connection."""
+    triton, own = getattr(tritonclient, protocol), threading.local()
 
-    def ask(request):
+    def ask(request: Request) -> dict:
+        if not hasattr(own, "client"):
+            address = server.deployment.address(getattr(server.ports, protocol))
+            own.client = triton.InferenceServerClient(address)
+        arrays = {PARTS: pack(request.task, request.images, request.texts)}
+        if version:
+            fields = {"task": [request.task], "image": request.images, "text": request.texts}
+            fields["version"] = [version.ref]
+            arrays = {name: to_array(values) for name, values in fields.items() if values}
         inputs = [
-            triton.InferInput(name, [1, 1], "BYTES").set_data_from_numpy(to_array(values)[None])
-            for name, values in (("image", request.images), ("text", request.texts))
+            triton.InferInput(name, list(array.shape), "BYTES").set_data_from_numpy(array)
+            for name, array in arrays.items()
         ]
-        return json.loads(client.infer("eager", inputs).as_numpy("result").item())
+        answer = own.client.infer(version.model if version else "eager", inputs)
+        return json.loads(answer.as_numpy("result").item())
 
     return ask
 
 
-def main(folder, *refs):
-    project = api.Project.find(folder)
-    full, int8 = (find_version(Ledger.of(project), ref) for ref in refs)
-    assert full.checkpoint == int8.checkpoint
-    requests = held_out_requests(project, full, REQUESTS)
-    with api.running_triton(project, free_ports=True) as server:
-        if not api.read_status(project, "local").environments[0].models:
-            for version in (full, int8):
-                api.run_gate(project, version.ref)
-                api.promote(project, version.ref)
-        hold(project, full.ref, "local", "benchmark")
-        client = connect(project)
-        servers = {
-            "eager": start_peer(server, full),
-            "float32": lambda request: client.ask(full.model, request, full.number),
-            "int8": lambda request: client.ask(int8.model, request, int8.number),
-        }
-        eager, ours, _ = (ask(requests[0])["image_embeddings"] for ask in servers.values())
-        np.testing.assert_allclose(eager, ours, atol=1e-3)
-        runs = {name: [] for name in servers}
-        for ask in servers.values():
-            send(ask, requests[:CLIENTS])
-        for _ in range(ROUNDS):
-            for name, ask in servers.items():
-                runs[name].append(send(ask, requests))
-                print(name, f"{REQUESTS / runs[name][-1][0]:.1f} a second", os.getloadavg())
+def start_peer(server, paths: list[str]) -> None:
+    folder = Path(server.deployment.repository, "eager")
+    (folder / "1").mkdir(parents=True, exist_ok=True)
+    (folder / "config.pbtxt").write_text(PEER)
+    shutil.copy(serving_peer.__file__, folder / "1/model.py")
+    imports = [str(PACKAGE.parent), *site.getsitepackages()]
+    (folder / "1/paths.json").write_text(json.dumps([imports, paths]))
+    connect(server.deployment.project).load("eager")
+    shutil.rmtree(folder)
 
-    rates = {name: float(REQUESTS / np.median([s for s, _ in r])) for name, r in runs.items()}
-    p99 = {name: float(np.quantile([t for _, t in r], 0.99) * 1000) for name, r in runs.items()}
-    command = "python benchmarks/serving.py PROJECT NAME@N NAME@M"
-    for name, target in (("int8", "2x"), ("float32", "shown beside int8")):
-        ours, peer = rates[name], rates["eager"]
-        figures = {"ours": ours, "peer": peer, "unit": "requests/s", "ratio": ours / peer}
-        record(f"serving throughput, {name}", **figures, target=target, command=command)
-        ours, peer = p99[name], p99["eager"]
-        figures = {"ours": ours, "peer": peer, "unit": "ms", "ratio": peer / ours}
-        record(f"serving p99, {name}", **figures, target="no worse", command=command)
+
+def report(name: str, ours: float, peer: float, **more: float) -> None:
+    command = "python benchmarks/serving.py PROJECT MODEL"
+    figures = {"ours": ours, "peer": peer, "unit": "requests/s", "ratio": ours / peer}
+    record(name, **figures, target="2x", command=command, **more)
+
+
+def through_triton(server, versions: dict, requests: list[Request], title: str) -> None:
+    peers = asker(server, "grpc", None)(requests[0])
+    assert _close(asker(server, "grpc", versions["float32"])(requests[0]), peers, 0.01)
+    for way, protocol, clients, some in (
+        ("gRPC", "grpc", CLIENTS, requests),
+        ("HTTP", "http", CLIENTS, requests),
+        ("gRPC, one client", "grpc", 1, requests[:ALONE]),
+    ):
+        rate, p99 = send(asker(server, protocol, None), some, clients)
+        for precision, version in versions.items():
+            ours, our_p99 = send(asker(server, protocol, version), some, clients)
+            report(f"Serving {title}, {precision}, {way}", ours, rate, p99=our_p99, peer_p99=p99)
+
+
+def from_python(paths: list[str], requests: list[Request], title: str) -> None:
+    rates = []
+    for runtime in (Runtime(Path(paths[1])), serving_peer.eager_runtime(*paths)):
+        runtime.answer(requests[:2])
+        rates.append(CLIENTS * send(runtime.answer, [requests[:CLIENTS]], 1)[0])
+    report(f"Predicting {title}, Python, a batch of {CLIENTS}", *rates)
+
+
+def as_commands(version, paths: list[str], request: Request, title: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        photo, file = Path(folder, "photo"), Path(folder, "requests.jsonl")
+        photo.write_bytes(request.images[0])
+        line = {"task": request.task, "image": [str(photo)], "text": request.texts}
+        file.write_text(json.dumps(line))
+        ours = [sys.executable, "-m", "vlops", "-C", paths[0], "predict", version.ref, "--input"]
+        commands = [*ours, file], [sys.executable, serving_peer.__file__, file, *paths]
+        run = partial(subprocess.run, check=True, capture_output=True)
+        rates = [send(run, [command], 1)[0] for command in commands]
+    report(f"Predicting {title}, command line, one request", *rates)
+
+
+def main(folder: str, model: str) -> None:
+    project = api.Project.find(folder)
+    run_stage(project, "register", model)
+    own = [one for one in list_versions(Ledger.of(project)) if one.model == model]
+    manifests = {one.ref: Manifest.read(project.store.fetch(one.bundle_key)) for one in own}
+    versions = {manifests[one.ref].precision: one for one in own}
+    full = versions["float32"]
+    assert {one.checkpoint for one in versions.values()} == {full.checkpoint}
+    stored = map(project.store.fetch, (full.bundle_key, full.checkpoint_key))
+    paths, recipe = list(map(str, (project.root, *stored))), full.provenance["register"]
+    requests = {
+        f"{recipe['plan']['settings']['recipe']} {task}": held_out_requests(
+            project, full, REQUESTS, task
+        )
+        for task in manifests[full.ref].tasks
+    }
+    with api.running_triton(project, free_ports=True) as server:
+        for precision, version in versions.items():
+            api.promote(project, version.ref, waiver="a benchmark")
+            hold(project, version.ref, "local", precision)
+        start_peer(server, paths)
+        for title, some in requests.items():
+            through_triton(server, versions, some, title)
+    title, some = next(iter(requests.items()))
+    from_python(paths, some, title)
+    as_commands(full, paths, some[0], title)
 
 
 if __name__ == "__main__":

@@ -87,10 +87,12 @@ def score(project: api.Project, model: str, settings: dict, peers: dict[str, flo
             f"UniT, {model}: {task} {METRICS[task]}",
             ours=100 * row["value"],
             peer=peer,
-            unit=f"% of {row['count']}, and {100 * row['blind']:.1f} with the images shuffled",
+            unit="%",
             ratio=peer and 100 * row["value"] / peer,
             target=target if peer else "none",
             command="python benchmarks/unit.py DATA PROJECT",
+            count=row["count"],
+            blind=100 * row["blind"],
         )
 
 

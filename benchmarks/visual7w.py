@@ -46,16 +46,19 @@ def add_data(project: Path, data: Path) -> None:
     subprocess.run([*command, "coco", *captions], check=True)
 
 
-def report(name: str, values, images, peer: float | None, target: str, worst: int = 0) -> None:
+def report(name: str, values, images, peer: float | None, worst: int = 0, **more: float) -> None:
     interval = resample(values, images, confidence=0.975, worst=worst)
     record(
         f"Visual7W, {name}",
         ours=100 * interval.mean,
         peer=peer,
-        unit=f"%, with a 95% interval of {100 * interval.low:.1f} to {100 * interval.high:.1f}",
+        unit="%",
         ratio=peer and 100 * interval.mean / peer,
-        target=target,
+        target="5 points above text alone, and above its blind control" if peer else "none",
         command="python benchmarks/visual7w.py DATA PROJECT",
+        low=100 * interval.low,
+        high=100 * interval.high,
+        **more,
     )
 
 
@@ -71,10 +74,9 @@ def main(data: Path, folder: Path) -> None:
         scores[model], blind, images = (
             table[key].to_numpy() for key in ("value", "blind", "image")
         )
-        report(model, scores[model], images, TEXT_ONLY, "5 points above the text-only baseline")
-        report(f"{model}, images shuffled", blind, images, None, "5 points below the real score")
+        report(model, scores[model], images, TEXT_ONLY, blind=100 * blind.mean())
     for name, after, before in (("pretraining", "uniter", "scratch"), ("villa", "villa", "uniter")):
-        report(f"added by {name}", scores[after] - scores[before], images, None, "none", worst=-1)
+        report(f"added by {name}", scores[after] - scores[before], images, None, worst=-1)
 
 
 if __name__ == "__main__":

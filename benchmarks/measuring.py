@@ -1,0 +1,84 @@
+"""Timing vlops and a peer: at `small` on a CPU, and at `base` where there is a GPU."""
+
+import multiprocessing
+import resource
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from results import record
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from vlops.training.device import best_device, mixed_precision
+
+DEVICE = best_device()
+ON_GPU = DEVICE.type == "cuda"
+SIZE = "base" if ON_GPU else "small"
+
+
+class Measured(NamedTuple):
+    seconds: float
+    # At its peak: the GPU's memory, or else the process's.
+    gib: float
+    result: Any
+
+
+def timed(work: Callable[[], Any]) -> Measured:
+    torch.accelerator.synchronize() if ON_GPU else None
+    started = time.perf_counter()
+    result = work()
+    torch.accelerator.synchronize() if ON_GPU else None
+    seconds, kib = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return Measured(seconds, (torch.cuda.max_memory_allocated() / 2**30 or kib / 2**20), result)
+
+
+def apart(work: Callable[..., Any], *args: Any) -> Any:
+    """In a new process, so that its peak memory is its own, and nothing is warm."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(work, *args).result()
+
+
+def operations(work: Callable[[], Any]) -> int:
+    """In its matrix products and convolutions. The counter cannot see into fused attention."""
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        work()
+    return counter.get_total_flops()
+
+
+@cache
+def matmul_rate() -> float:
+    """Operations a second in a large product, at the precision of training."""
+    side = 8192 if ON_GPU else 2048
+    square = torch.randn(side, side, device=DEVICE, dtype=torch.bfloat16 if ON_GPU else None)
+    with mixed_precision(DEVICE):
+        return 2 * side**3 / min(timed(lambda: square @ square).seconds for _ in range(6))
+
+
+def compare(
+    name: str,
+    ours: Measured,
+    peer: Measured,
+    *,
+    count: int,
+    unit: str,
+    target: str,
+    command: str,
+    work: float | None = None,
+) -> None:
+    """Record the rates at which each did `count` things. Ours did `work` operations in all."""
+    record(
+        f"{name}, on an {torch.cuda.get_device_name()}" if ON_GPU else name,
+        ours=count / ours.seconds,
+        peer=count / peer.seconds,
+        unit=f"{unit}/s",
+        ratio=peer.seconds / ours.seconds,
+        target=target,
+        command=command,
+        ours_gib=ours.gib,
+        peer_gib=peer.gib,
+        matmul_share=work and work / ours.seconds / matmul_rate(),
+    )
