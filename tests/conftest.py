@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -10,6 +11,8 @@ from vlops.orchestration.init import init_project
 from vlops.orchestration.runs import run
 
 pytest_plugins = ["services"]
+# So that results do not depend on the CPU. The sweep of the recipes trains in bf16.
+os.environ["VLOPS_FLOAT32"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -79,7 +79,8 @@ def build(project, model, **settings):
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_a_recipe_trains_exports_and_answers(shop, photos, name):
+def test_a_recipe_trains_exports_and_answers(shop, photos, name, monkeypatch):
+    monkeypatch.setattr("vlops.training.device.uses_bf16", lambda device: True)
     settings = {"size": "tiny", "pretrain": BRIEFLY, "finetune": BRIEFLY, **SETTINGS.get(name, {})}
     runtime = build(shop, name, recipe=name, **settings)
     scores = read_json(shop.root / "runs" / name / "evaluate/provenance.json")["scores"]

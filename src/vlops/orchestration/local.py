@@ -62,15 +62,19 @@ def stage_graph(project: Project) -> dict[str, list[str]]:
         }
 
 
+def keep_freed_memory() -> None:
+    """In the processes started from now on. glibc would fault in each large tensor anew."""
+    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**30))
+    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
+
+
 def reproduce(project: Project, stages: Sequence[str], **options: Any) -> None:
     """`dvc repro`. Results that DVC's run cache holds are restored, not computed again."""
     # dvc.yaml calls `vlops`, which must be this one even if its environment is not activated.
     scripts = sysconfig.get_path("scripts")
     if not os.environ["PATH"].startswith(scripts + os.pathsep):
         os.environ["PATH"] = scripts + os.pathsep + os.environ["PATH"]
-    # glibc would hand each large tensor back to the system, and fault it in again at every step.
-    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**30))
-    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
+    keep_freed_memory()
     others = set(psutil.Process().children())
     try:
         with (

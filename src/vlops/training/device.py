@@ -1,4 +1,6 @@
-"""Where torch computes: on CUDA in bf16 where there is a GPU, and otherwise on the CPU in fp32."""
+"""Where torch computes, and at what precision."""
+
+import os
 
 import torch
 
@@ -8,5 +10,13 @@ def best_device() -> torch.device:
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(device))
+
+
+def uses_bf16(device: torch.device) -> bool:
+    """Only where the hardware has it, since emulating it is slower than float32."""
+    if os.environ.get("VLOPS_FLOAT32") == "1":
+        return False
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
