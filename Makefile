@@ -30,6 +30,7 @@ bench: $(WORK)/scored
 	$(BENCH)/data.py $(DATA)
 	$(BENCH)/commands.py $(DATA)
 	$(BENCH)/extraction.py $(DATA)
+	$(BENCH)/precision.py $(WORK)/flickr
 	$(BENCH)/fine_tuning.py $(DATA)
 	$(BENCH)/pretraining.py $(DATA)
 	$(BENCH)/matching.py $(WORK)/mdetr mdetr

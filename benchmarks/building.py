@@ -7,8 +7,11 @@ from typing import Any
 
 from vlops import api
 from vlops.core.files import write_json
+from vlops.ledger.chain import Ledger
+from vlops.ledger.versions import Version, list_versions
 from vlops.orchestration.plans import stage_folder
 from vlops.orchestration.stages import run_stage
+from vlops.serving.bundle import Manifest
 
 
 def build(project: api.Project, model: str, settings: Any, last: str = "evaluate") -> Path:
@@ -21,6 +24,12 @@ def build(project: api.Project, model: str, settings: Any, last: str = "evaluate
             run_stage(project, target.partition("@")[0], model)
             print(f"{target} took {time.process_time() - started:.0f} s of CPU time", flush=True)
     return stage_folder(project, model, last)
+
+
+def newest_versions(project: api.Project, model: str) -> dict[str, Version]:
+    """By precision."""
+    own = (one for one in list_versions(Ledger.of(project)) if one.model == model)
+    return {Manifest.read(project.store.fetch(one.bundle_key)).precision: one for one in own}
 
 
 def add_rows(project: api.Project, name: str, rows: list[dict[str, Any]], images: Path) -> None:

@@ -7,7 +7,8 @@ import os
 import shutil
 import sys
 import tempfile
-from functools import partial
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +24,19 @@ from vlops import api
 from vlops.core.files import file_digest
 from vlops.core.pretrained import locate, revision_of
 from vlops.core.recipes import resolve_recipe
-from vlops.training.device import mixed_precision
+from vlops.training.device import mixed_precision, uses_bf16
 from vlops.training.extraction import BATCH_ROWS, extract_features
 from vlops.training.features import Encoder
 
 # At `base`, few recipes have a backbone that is frozen and is no detector.
 RECIPE = "nlx-gpt" if ON_GPU else "albef"
-COUNTS = (1024, 8000) if ON_GPU else (32, 400)
+COUNTS = (1024, 8000) if ON_GPU else (32, 480)
+# Ours, the peer's and the target. Without bf16 in the hardware, only the first is run.
+PRECISIONS = [
+    ("float32", "float32", "never slower"),
+    ("bf16", "float32", "2x"),
+    ("bf16", "bf16", "none"),
+][: 3 if uses_bf16(DEVICE) else 1]
 
 
 def encoder_of(root: Path) -> Encoder:
@@ -102,21 +109,29 @@ def main(images: Path, root: Path) -> None:
     rows = [{"image": photo.name, "caption": photo.stem} for photo in photos]
     add_rows(api.init_project(root), "photos", rows, images)
     each = operations_for_a_photo(root)
-    for count in COUNTS:
-        sides = [apart(side, root, photos[:count]) for side in (ours, peer)]
+
+    @cache
+    def measure(side, precision: str, count: int) -> Measured:
+        for folder in list(root.glob("**/features")):
+            shutil.rmtree(folder)
+        return apart(side, root, photos[:count])
+
+    for count, (own, peers, target) in product(COUNTS, PRECISIONS):
+        sides = []
+        for side, precision in ((peer, peers), (ours, own)):
+            os.environ["VLOPS_FLOAT32"] = str(int(precision == "float32"))
+            sides.insert(0, measure(side, precision, count))
         got, wanted = (torch.tensor(side.result).float().flatten(1) for side in sides)
         assert F.cosine_similarity(got, wanted).min() > 0.995
         compare(
-            f"Extracting features of {count:,} photos",
+            f"Extracting features of {count:,} photos, {own} against {peers}",
             *sides,
             count=count,
             unit="photos",
-            target="2x" if ON_GPU else "never slower",
+            target=target,
             command="python benchmarks/extraction.py DATA",
             work=each * count,
         )
-        for folder in list(root.glob("**/features")):
-            shutil.rmtree(folder)
 
 
 if __name__ == "__main__":

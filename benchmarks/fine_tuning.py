@@ -13,7 +13,7 @@ import numpy as np
 import torch
 import transformers
 from building import add_rows
-from measuring import ON_GPU, SIZE, Measured, apart, compare, timed
+from measuring import DEVICE, ON_GPU, SIZE, Measured, apart, compare, timed
 from nlx import hypotheses
 
 from vlops import api
@@ -21,9 +21,10 @@ from vlops.core.files import write_json
 from vlops.core.preprocessing import pad, to_pixels
 from vlops.modeling.model import load_model
 from vlops.orchestration.stages import run_stage
+from vlops.training.device import uses_bf16
 
 EPOCHS, BATCH = 5, 32
-RECORDS = 1024 if ON_GPU else 64
+RECORDS = 1024 if ON_GPU else 128
 # VQA-X has about one question for a photo, and e-SNLI-VE about fourteen hypotheses.
 FOR_A_PHOTO = (1, 14)
 
@@ -86,7 +87,8 @@ def trainer(root: Path, rows: list[dict], images: Path) -> Measured:
             root / "peer",
             num_train_epochs=EPOCHS,
             per_device_train_batch_size=BATCH,
-            bf16=ON_GPU,
+            bf16=uses_bf16(DEVICE),
+            use_cpu=not ON_GPU,
             optim="adamw_torch_fused",
             dataloader_num_workers=min(8, os.cpu_count() // 2),
             dataloader_persistent_workers=True,

@@ -5,7 +5,7 @@ import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +13,8 @@ from results import record
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from vlops.training.device import best_device, mixed_precision
+from vlops.orchestration.local import keep_freed_memory
+from vlops.training.device import best_device, uses_bf16
 
 DEVICE = best_device()
 ON_GPU = DEVICE.type == "cuda"
@@ -38,6 +39,7 @@ def timed(work: Callable[[], Any]) -> Measured:
 
 def apart(work: Callable[..., Any], *args: Any) -> Any:
     """In a new process, so that its peak memory is its own, and nothing is warm."""
+    keep_freed_memory()  # As a stage does. The peers gain from it too.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(work, *args).result()
 
@@ -50,12 +52,17 @@ def operations(work: Callable[[], Any]) -> int:
 
 
 @cache
-def matmul_rate() -> float:
-    """Operations a second in a large product, at the precision of training."""
+def matmul_rate(dtype: torch.dtype) -> float:
+    """Operations a second in a large product. On AMD's CPUs oneDNN can be twice torch's default."""
     side = 8192 if ON_GPU else 2048
-    square = torch.randn(side, side, device=DEVICE, dtype=torch.bfloat16 if ON_GPU else None)
-    with mixed_precision(DEVICE):
-        return 2 * side**3 / min(timed(lambda: square @ square).seconds for _ in range(6))
+    square = torch.randn(side, side, device=DEVICE, dtype=dtype)
+    inputs = [square] if ON_GPU else [square, square.to_mkldnn()]
+    product = partial(torch.nn.functional.linear, weight=square)
+    return 2 * side**3 / min(timed(partial(product, one)).seconds for one in inputs * 6)
+
+
+def share_of_limit(work: float, seconds: float, bf16: bool = False) -> float:
+    return work / seconds / matmul_rate(torch.bfloat16 if bf16 else torch.float32)
 
 
 def compare(
@@ -80,5 +87,5 @@ def compare(
         command=command,
         ours_gib=ours.gib,
         peer_gib=peer.gib,
-        matmul_share=work and work / ours.seconds / matmul_rate(),
+        matmul_share=work and share_of_limit(work, ours.seconds, uses_bf16(DEVICE)),
     )

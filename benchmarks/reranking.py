@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
 
+from building import newest_versions
 from results import record
 
 from vlops import api
@@ -28,7 +29,7 @@ def main(folder: Path, photos: int = 200) -> None:
     records = task.select(api.open_dataset(project, "flickr8k").records("test"))
     chosen = sorted({one.images[0] for one in records})[:photos]
     records = [one for one in records if one.images[0] in chosen]
-    runtime = Runtime(folder / "runs/flickr/export/bundle")
+    runtime = Runtime(project.store.fetch(newest_versions(project, "flickr")["float32"].bundle_key))
     graphs, encode = for_task(runtime, task.name, ImageStore(project))
     runtime.replay_golden()  # So that neither side pays for the graphs' first run.
     started = time.perf_counter()

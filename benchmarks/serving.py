@@ -22,13 +22,13 @@ import numpy as np
 import serving_peer
 import tritonclient.grpc
 import tritonclient.http
+from building import newest_versions
 from results import record
 
 from vlops import api
 from vlops.core.code import PACKAGE
 from vlops.data.shards import ImageStore
-from vlops.ledger.chain import Ledger
-from vlops.ledger.versions import list_versions
+from vlops.orchestration.local import keep_freed_memory
 from vlops.orchestration.stages import run_stage
 from vlops.release.environments import connect
 from vlops.release.holds import hold
@@ -74,8 +74,8 @@ def send(ask, requests, clients=CLIENTS) -> tuple[float, float]:
     return len(requests) / (time.perf_counter() - started), float(np.quantile(latencies, 0.99))
 
 
-def asker(server, protocol: str, version):
-    """Asks that version, or the peer if there is none. Each thread has its own connection."""
+def asker(server, protocol: str, version, peer: str = ""):
+    """Asks that version, or else the peer of that precision. Each thread has its own connection."""
     triton, own = getattr(tritonclient, protocol), threading.local()
 
     def ask(request: Request) -> dict:
@@ -91,20 +91,20 @@ def asker(server, protocol: str, version):
             triton.InferInput(name, list(array.shape), "BYTES").set_data_from_numpy(array)
             for name, array in arrays.items()
         ]
-        answer = own.client.infer(version.model if version else "eager", inputs)
+        answer = own.client.infer(version.model if version else f"eager-{peer}", inputs)
         return json.loads(answer.as_numpy("result").item())
 
     return ask
 
 
-def start_peer(server, paths: list[str]) -> None:
-    folder = Path(server.deployment.repository, "eager")
+def start_peer(server, paths: list[str], precision: str) -> None:
+    folder = Path(server.deployment.repository, f"eager-{precision}")
     (folder / "1").mkdir(parents=True, exist_ok=True)
     (folder / "config.pbtxt").write_text(PEER)
     shutil.copy(serving_peer.__file__, folder / "1/model.py")
     imports = [str(PACKAGE.parent), *site.getsitepackages()]
-    (folder / "1/paths.json").write_text(json.dumps([imports, paths]))
-    connect(server.deployment.project).load("eager")
+    (folder / "1/paths.json").write_text(json.dumps([imports, [*paths, precision]]))
+    connect(server.deployment.project).load(folder.name)
     shutil.rmtree(folder)
 
 
@@ -115,16 +115,18 @@ def report(name: str, ours: float, peer: float, **more: float) -> None:
 
 
 def through_triton(server, versions: dict, requests: list[Request], title: str) -> None:
-    peers = asker(server, "grpc", None)(requests[0])
+    peers = asker(server, "grpc", None, "float32")(requests[0])
     assert _close(asker(server, "grpc", versions["float32"])(requests[0]), peers, 0.01)
     for way, protocol, clients, some in (
         ("gRPC", "grpc", CLIENTS, requests),
         ("HTTP", "http", CLIENTS, requests),
         ("gRPC, one client", "grpc", 1, requests[:ALONE]),
     ):
-        rate, p99 = send(asker(server, protocol, None), some, clients)
         for precision, version in versions.items():
-            ours, our_p99 = send(asker(server, protocol, version), some, clients)
+            sides = asker(server, protocol, version), asker(server, protocol, None, precision)
+            for ask in sides:
+                send(ask, some[:4], clients)
+            (ours, our_p99), (rate, p99) = (send(ask, some, clients) for ask in sides)
             report(f"Serving {title}, {precision}, {way}", ours, rate, p99=our_p99, peer_p99=p99)
 
 
@@ -152,9 +154,7 @@ def as_commands(version, paths: list[str], request: Request, title: str) -> None
 def main(folder: str, model: str) -> None:
     project = api.Project.find(folder)
     run_stage(project, "register", model)
-    own = [one for one in list_versions(Ledger.of(project)) if one.model == model]
-    manifests = {one.ref: Manifest.read(project.store.fetch(one.bundle_key)) for one in own}
-    versions = {manifests[one.ref].precision: one for one in own}
+    versions = newest_versions(project, model)
     full = versions["float32"]
     assert {one.checkpoint for one in versions.values()} == {full.checkpoint}
     stored = map(project.store.fetch, (full.bundle_key, full.checkpoint_key))
@@ -163,13 +163,14 @@ def main(folder: str, model: str) -> None:
         f"{recipe['plan']['settings']['recipe']} {task}": held_out_requests(
             project, full, REQUESTS, task
         )
-        for task in manifests[full.ref].tasks
+        for task in Manifest.read(Path(paths[1])).tasks
     }
+    keep_freed_memory()
     with api.running_triton(project, free_ports=True) as server:
         for precision, version in versions.items():
             api.promote(project, version.ref, waiver="a benchmark")
             hold(project, version.ref, "local", precision)
-        start_peer(server, paths)
+            start_peer(server, paths, precision)
         for title, some in requests.items():
             through_triton(server, versions, some, title)
     title, some = next(iter(requests.items()))

@@ -1,0 +1,54 @@
+"""What features in bf16 cost downstream: python benchmarks/precision.py PROJECT
+
+PROJECT is that of flickr8k.py. One model is scored on the test photos twice: from its float32
+bundle, and from the features that extraction gives. Two trainings would differ more by chance.
+"""
+
+import sys
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from building import newest_versions
+from results import record
+from serving_peer import Eager
+
+from vlops import api
+from vlops.data.shards import ImageStore
+from vlops.evaluation.scores import for_task
+from vlops.export.graphs import ImageGraph
+from vlops.modeling.model import load_model
+from vlops.serving.runtime import Runtime
+from vlops.tasks import TASKS
+from vlops.training.features import Encoder
+
+
+def main(folder: Path) -> None:
+    project, task = api.Project(folder), TASKS["retrieval"]
+    version = newest_versions(project, "flickr")["float32"]
+    runtime = Runtime(project.store.fetch(version.bundle_key))
+    model = load_model(project.store.fetch(version.checkpoint_key), folder)
+    encoder = Encoder.of(project, model.description.architecture, model.description.revisions)
+    graph, sessions = ImageGraph(model, [task.head], folder), runtime.graphs._sessions
+    graph.frozen.forward = lambda some: torch.tensor(encoder.encode_pixels(some.numpy())).float()
+    sessions["image"], runtime.graphs._one_core = Eager(graph, sessions["image"].get_inputs()), None
+
+    graphs, encode = for_task(runtime, task.name, ImageStore(project))
+    records = task.select(api.open_dataset(project, "flickr8k").records("test"))
+    scores = list(task.score(graphs, records, encode))
+    for metric in task.headline_metrics:
+        ours = 100 * fmean(score.value for score in scores if score.metric == metric)
+        exact = 100 * version.scores[task.name][metric]
+        record(
+            f"Features in bf16, {metric}",
+            ours=ours,
+            peer=exact,
+            unit="%",
+            ratio=ours / exact,
+            target="at most half a point lower",
+            command="python benchmarks/precision.py PROJECT",
+        )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
