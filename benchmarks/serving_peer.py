@@ -37,6 +37,7 @@ def eager_runtime(root, bundle, checkpoint, precision="float32"):
 
     runtime, model = Runtime(Path(bundle), "cpu"), load_model(Path(checkpoint), Path(root))
     sessions, runtime.graphs._one_core = runtime.graphs._sessions, None
+    bf16 = precision == "int8" and uses_bf16(best_device())
     for graph in graphs_of(model, [TASKS[t].head for t in runtime.manifest.tasks], Path(root)):
         inputs = sessions[graph.name].get_inputs()
         shapes = [SimpleNamespace(name=one.name, shape=one.shape) for one in inputs]

@@ -159,6 +159,16 @@ def test_padding_and_batch_mates_change_no_prediction(recipe, task, things):
     torch.testing.assert_close(predictions(model, task, records), alone, atol=1e-4, rtol=1e-4)
 
 
+def test_merged_cells_keep_the_features_of_their_square():
+    vision = {"backbone": "patches", "grid": 4}
+    network = tiny_model("mdetr", vision=vision, queries={"merge": 2}).network
+    sight = network.sight(torch.arange(-1.0, 16)[None, :, None])
+    assert sight.features[0, 1].tolist() == [2, 3, 6, 7]
+    assert sight.boxes[0, 1].tolist() == [0.5, 0, 1, 0.5]
+    with pytest.raises(UsageError, match="must divide"):
+        tiny_model("mdetr", vision=vision, queries={"merge": 3})
+
+
 def learn(model, task, records, **settings):
     phase = Phase(mix={}, steps=1, batch_size=4, learning_rate=0.1, **settings)
     lesson = Lesson(batch_of(model, task, records), {TASKS[task].head: 1})

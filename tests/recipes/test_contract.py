@@ -34,7 +34,7 @@ SETTINGS = {
     **{name: {"fusion_layers": 1} for name in ("uniter", "villa", "x-lxmert")},
     "vlmo": {"vision": PATCHES},
     "dall-e": {"text": {"layers": 1}, "decoding": {"temperature": 1}},
-    "mdetr": {"vision": PATCHES, "text": {"layers": 0}},
+    "mdetr": {"vision": PATCHES, "text": {"layers": 0}, "queries": {"merge": 2}},
     "unit": {"vision": PATCHES, "queries": {"layers": 1}},
     "nlx-gpt": {
         "vision": {"backbone": "detr", "pretrained": True, "frozen": True},

@@ -78,6 +78,8 @@ class Queries(Settings):
     width: PositiveInt | None = None
     # How many queries look for things. With `cells`, each cell of the image is one.
     things: PositiveInt | Literal["cells"] = 100
+    # A square of the backbone's cells with this side is read as one cell, and nothing is averaged.
+    merge: PositiveInt = 1
     # How many each task that chooses an answer has. The first gives it.
     answers: PositiveInt = 1
     # Whether the tasks have one decoder between them.

@@ -16,10 +16,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vlops.core.architecture import Architecture
+from vlops.core.errors import UsageError
 from vlops.modeling.bert import Bert
 from vlops.modeling.detr import Detr
 from vlops.modeling.embedders import INITIAL_STD, ChannelDropout, Sight
-from vlops.modeling.encoders.backbones import ImageEncoder
+from vlops.modeling.encoders.backbones import ImageEncoder, cell_boxes
 from vlops.modeling.fusion import Fused
 from vlops.modeling.network import Network
 from vlops.modeling.stack import ABSENT, Memory, Packing, Shape, Stack, Stream
@@ -71,7 +72,7 @@ class Querying(Network):
             shape = replace(shape, norm_first=False, activation="relu")
 
         self.feature_dropout = ChannelDropout(architecture.feature_dropout)
-        self.project_cells = nn.Linear(encoder.width, width)
+        self.project_cells = nn.Linear(settings.merge**2 * encoder.width, width)
         self.image_stack = Stack(shape, architecture.image_layers)
         self.fusion = Stack(shape, architecture.fusion_layers)
         met = width if architecture.fusion_layers else self.width
@@ -82,7 +83,11 @@ class Querying(Network):
         )
         self.decoder.norm = nn.LayerNorm(self.width)
 
-        self.side = math.isqrt(encoder.tokens - 1)
+        self.side, left_over = divmod(side := math.isqrt(encoder.tokens - 1), settings.merge)
+        if left_over:
+            raise UsageError(f"queries.merge must divide the side of the image's grid, {side}.")
+        self.tokens = 1 + self.side**2
+        self.cells = cell_boxes(self.tokens)
         self.register_buffer("positions", sine_positions(self.side, width), persistent=False)
         centres = self.cells[1:].unflatten(1, (2, 2)).mean(dim=1)
         anchors = F.pad(centres, (0, 2), value=ANCHOR_SIDE).logit()
@@ -101,7 +106,7 @@ class Querying(Network):
         self.start_classes = {}
         if detr:
             self._pretrained += detr.fill_encoder(self.image_stack, self.fusion)
-            if settings.start == architecture.vision.backbone:
+            if settings.start == architecture.vision.backbone and settings.merge == 1:
                 self._pretrained += detr.fill_projection(self.project_cells)
             if self.things and width == self.width:
                 self._pretrained += detr.fill_decoder(self.decoder, self.boxes, self.things)
@@ -120,7 +125,9 @@ class Querying(Network):
         return view
 
     def sight(self, looked: Tensor) -> Sight:
-        return Sight(looked[:, 1:], super().sight(looked).boxes[:, 1:])
+        squares = looked[:, 1:].unflatten(1, (self.side, self.settings.merge, self.side, -1))
+        merged = squares.transpose(2, 3).flatten(3).flatten(1, 2)
+        return Sight(merged, super().sight(looked).boxes[:, 1:])
 
     def read(self, ids: Tensor, mask: Tensor) -> Tensor:
         return self.text_embedder.words(ids)
