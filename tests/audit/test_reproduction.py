@@ -13,7 +13,11 @@ from vlops.ledger.versions import add_version, find_version
 from vlops.orchestration.plans import make_plans, stage_folder
 
 
-def test_a_version_is_trained_again_to_the_same_weights_after_everything_has_moved_on(trained):
+def test_a_version_is_trained_again_to_the_same_weights_after_everything_has_moved_on(
+    trained, monkeypatch
+):
+    # It was trained in float32, which is not what a CPU with bf16 would now choose.
+    monkeypatch.delenv("VLOPS_FLOAT32")
     deliver(trained, "photos", [(original(0), "train")], replace=True)
     (trained.root / "models/albef.yaml").unlink()
     (trained.root / "params.yaml").write_text("models: {}")

@@ -14,7 +14,7 @@ Facts = dict[str, Any]
 TRAINING = ("pretrain", "finetune")
 # What each stage records of where it ran. A reused stage may have run elsewhere than the rest.
 CIRCUMSTANCES = ("source", "libraries", "image", "kubeflow_run")
-HARDWARE = ("device", "threads", "processes")
+HARDWARE = ("device", "bf16", "threads", "processes")
 
 
 def lineage(project: Project, ref: str) -> Facts:

@@ -69,6 +69,7 @@ def reproduce_version(project: Project, ref: str, folder: Path | None = None) ->
     for stage in TRAINING:
         recorded = version.provenance[stage]
         with patch.dict(os.environ, VLOPS_LEDGER=""):
+            os.environ["VLOPS_FLOAT32"] = "0" if recorded.get("bf16") else "1"
             if recorded.get("device") == "cpu":
                 os.environ["OMP_NUM_THREADS"] = str(recorded["threads"])
                 os.environ["VLOPS_PROCESSES"] = str(recorded["processes"])

@@ -123,7 +123,13 @@ class Attention(nn.Module):
             key, value, mask = keys.states, values.states, keys.mask
         query, key, value = map(self.by_head, (query, key, value))
         visible = None if mask is None else mask[:, None, None, :]
-        mixed = F.scaled_dot_product_attention(query, key, value, visible, is_causal=causal)
+        attend = partial(F.scaled_dot_product_attention, attn_mask=visible, is_causal=causal)
+        if query.is_cpu and query.dtype == torch.bfloat16:
+            # On a CPU, its backward pass is several times slower in bf16.
+            with torch.autocast("cpu", enabled=False):
+                mixed = attend(query.float(), key.float(), value.float())
+        else:
+            mixed = attend(query, key, value)
         return self.output(packing.pack(mixed.transpose(1, 2).flatten(2)))
 
     def by_head(self, states: Tensor) -> Tensor:

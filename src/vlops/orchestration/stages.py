@@ -219,7 +219,7 @@ def _train(job: Job, title: str, start: Path | None) -> Facts:
     """Write a checkpoint, which is `start` again if there is nothing to train on."""
     import torch
 
-    from vlops.training.device import best_device
+    from vlops.training.device import best_device, uses_bf16
     from vlops.training.ranks import world_size
     from vlops.training.stage import train
 
@@ -250,6 +250,7 @@ def _train(job: Job, title: str, start: Path | None) -> Facts:
         "metrics": metrics,
         "curve": trained.curve[:: 1 + len(trained.curve) // 100],
         "device": best_device().type,
+        "bf16": uses_bf16(best_device()),
         "threads": torch.get_num_threads(),
         "processes": world_size(),
         "snapshots": f"resume/{run}",
