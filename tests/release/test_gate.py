@@ -145,10 +145,11 @@ def manifest(size=3, **labels):
         ({"size": 4}, ["embeddings would have 4 numbers, and callers store 3"]),
         ({"entailment": ["shoe", "hat"]}, ["entailment would never say 'bag'"]),
         ({"entailment": ["shoe", "hat", "bag"], "vqa": ["red"]}, []),
+        ({"open_detection": ["cat"]}, []),
     ],
 )
 def test_another_embedding_size_or_a_dropped_label_breaks_callers(change, breaks):
-    live = {"entailment": ["bag", "shoe"], "vqa": ["red", "puce"]}
+    live = {"entailment": ["bag", "shoe"], "vqa": ["red", "puce"], "open_detection": ["dog"]}
     assert list(breaking_changes(manifest(**live), manifest(**live | change))) == breaks
 
 

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from vlops.serving.bundle import Manifest
 from vlops.tasks.concepts import Concepts
+from vlops.tasks.detection import OpenDetection
 from vlops.tasks.retrieval import Retrieval
 from vlops.tasks.vqa import Vqa
 
 LABELS_NAMED = 5
-# Their labels are the data's commonest words, whose tail changes with every retraining.
-OPEN_ENDED = {Vqa.name, Concepts.name}
+# Their labels are the data's commonest words, whose tail changes with every retraining, or else
+# are named by each request.
+OPEN_ENDED = {Vqa.name, Concepts.name, OpenDetection.name}
 
 
 def breaking_changes(live: Manifest, new: Manifest) -> Iterator[str]:
