@@ -8,6 +8,7 @@ import pytest
 from support import vlops, vlops_json
 
 from vlops import api
+from vlops.core import code
 from vlops.core.files import read_json, write_json
 from vlops.data.scenes import write_scenes
 
@@ -53,11 +54,13 @@ def test_one_changed_caption_makes_training_stale(trained):
     assert "pretrain" not in stale(trained, changes=["pretrain.data=photos@1"])
 
 
-def test_changed_code_makes_only_its_stages_stale(trained, monkeypatch):
-    from vlops.orchestration import plans
-
-    digest = plans.code_digest
-    monkeypatch.setattr(plans, "code_digest", lambda *p: "new" if "export" in p else digest(*p))
+def test_code_changed_under_a_running_process_makes_only_its_stages_stale(
+    trained, tmp_path, monkeypatch
+):
+    package = shutil.copytree(code.PACKAGE, tmp_path / "vlops", symlinks=True)
+    monkeypatch.setattr(code, "PACKAGE", package)
+    assert stale(trained) == ["register"]
+    (package / "export/graphs.py").write_text("upgraded = True")
     assert stale(trained) == ["export", "evaluate", "register"]
 
 

@@ -48,10 +48,20 @@ def code_files(*parts: str) -> list[Path]:
 
 @cache
 def code_digest(*parts: str) -> str:
-    """A digest of the parts' code that comments and layout do not change."""
+    """For results that this process computes: it runs the code as it first found it."""
+    return installed_digest(*parts)
+
+
+def installed_digest(*parts: str) -> str:
+    """Of the code that a new process would run. Comments and layout do not change it."""
     # The package's own __init__ changes with every release, and computes nothing.
     files = [file for file in code_files(*parts) if file.parent != PACKAGE]
-    return digest_of([_plain(ast.parse(file.read_bytes())) for file in files])
+    return _digest(*(file.read_bytes() for file in files))
+
+
+@cache
+def _digest(*sources: bytes) -> str:
+    return digest_of([_plain(ast.parse(source)) for source in sources])
 
 
 def _plain(node: object) -> object:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vlops.core.architecture import Architecture
-from vlops.core.code import code_digest
+from vlops.core.code import installed_digest
 from vlops.core.errors import UsageError
 from vlops.core.files import file_digests
 from vlops.core.pretrained import revision_of
@@ -66,7 +66,7 @@ def make_plans(project: Project, model: str, settings: Any) -> dict[str, Plan]:
             "seed": recipe.seed,
             "phases": phases[stage],
             "datasets": datasets[stage],
-            "code": code_digest("preprocessing", "training"),
+            "code": installed_digest("preprocessing", "training"),
         }
         for stage in phases
     }
@@ -82,7 +82,7 @@ def make_plans(project: Project, model: str, settings: Any) -> dict[str, Plan]:
             "tasks": recipe.tasks,
             "scored_on": {"data": list(datasets["evaluate"]), "split": recipe.evaluate.split},
             "contracts": file_digests(project.root / "data_contracts"),
-            "code": code_digest("contracts"),
+            "code": installed_digest("contracts"),
         },
         "extract": {
             "vision": vision.model_dump(),
@@ -92,7 +92,7 @@ def make_plans(project: Project, model: str, settings: Any) -> dict[str, Plan]:
             "max_tokens": recipe.text.max_tokens if recipe.aligned else None,
             "uses": {stage: _uses(some) for stage, some in phases.items()},
             "datasets": datasets["pretrain"] | datasets["finetune"],
-            "code": code_digest("preprocessing", "features"),
+            "code": installed_digest("preprocessing", "features"),
         },
         "pretrain": training["pretrain"] | {"from": parent},
         "finetune": training["finetune"],
@@ -100,12 +100,12 @@ def make_plans(project: Project, model: str, settings: Any) -> dict[str, Plan]:
             "tasks": recipe.tasks,
             "precision": recipe.precision,
             "decoding": recipe.decoding.model_dump(),
-            "code": code_digest("export", "serving"),
+            "code": installed_digest("export", "serving"),
         },
         "evaluate": {
             "datasets": datasets["evaluate"],
             "split": recipe.evaluate.split,
-            "code": code_digest("serving", "evaluation"),
+            "code": installed_digest("serving", "evaluation"),
         },
         "register": {
             "settings": settings,
