@@ -22,6 +22,7 @@ from vlops.data import tracking
 from vlops.data.datasets import dataset_names, versions
 from vlops.data.shards import ImageStore
 from vlops.ledger.chain import Ledger
+from vlops.training.feature_store import text_digest
 
 
 def pictures_in(data):
@@ -102,28 +103,27 @@ def test_the_photo_goes_and_the_rest_stays(shop, photo):
 
 
 def test_features_of_its_texts_go_unless_another_record_has_the_text(shop, photo, tmp_path):
-    from vlops.training.features import text_digest
-
+    regions = [{"box": [0, 0, 9, 9], "phrase": phrase} for phrase in ("Dana", "home")]
     lines = [
-        {"image": "0.png", "caption": "Dana at home"},
+        {"image": "0.png", "caption": "Dana at home", "regions": regions},
         {"image": "0.png", "question": "Who?", "choices": ["Dana", "Kim"], "answer": "Dana"},
         *({"image": name, "caption": "a person"} for name in ("0.png", "1.png")),
     ]
     for seed in (0, 1):
         write(tmp_path / f"{seed}.png", original(seed))
     api.add_dataset(shop, "people", write(tmp_path / "labels.jsonl", lines))
-    texts = list(map(text_digest, ["Dana at home", ("Who?", "Dana"), "a person"]))
+    texts = list(map(text_digest, ["Dana at home", ("Who?", "Dana"), "home", "a person"]))
 
     def store_texts():
         with shop.store.writing("features/clip/texts") as draft:
             write_json(draft / "images.json", texts)
-            np.save(draft / "rows.npy", [[0], [1], [2]])
+            np.save(draft / "rows.npy", [[0], [1], [2], [3]])
 
     store_texts()
     api.take_down(shop, photo, apply=True)
     [shard] = [shop.store.fetch(f"features/clip/{n}") for n in shop.store.names("features/clip")]
-    assert read_json(shard / "images.json") == texts[2:]
-    assert np.load(shard / "rows.npy").tolist() == [[2]]
+    assert read_json(shard / "images.json") == texts[3:]
+    assert np.load(shard / "rows.npy").tolist() == [[3]]
     store_texts()
     assert [problem.what for problem in api.verify(shop).problems] == ["features/clip/texts"]
 

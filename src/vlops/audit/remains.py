@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 
 from vlops.audit.images import stored_records
 from vlops.audit.places import Place, current_outputs, with_contents
-from vlops.core.files import digest_of
 from vlops.core.project import Project
 from vlops.core.records import Record
 from vlops.data import tracking
@@ -23,6 +22,8 @@ from vlops.data.shards import shard_folder, shard_indexes
 from vlops.search.index import DamagedIndexError, index_files, open_index
 from vlops.search.sources import is_folder
 from vlops.tasks import TASKS
+from vlops.training.feature_store import text_digest
+from vlops.training.records import wordings_in
 
 # Of a tar file's first header, and of Parquet.
 TAR_MAGIC, TAR_MAGIC_AT, PARQUET_MAGIC = b"ustar", 257, b"PAR1"
@@ -129,10 +130,7 @@ def _records(datasets: Iterable[Dataset]) -> Iterator[Record]:
 
 
 def _text_digests(records: Iterable[Record]) -> Iterator[str]:
-    """As `training.features.text_digest` gives them. Importing that would load torch."""
-    for record in records:
-        for task in (task for task in TASKS.values() if task.select([record])):
-            yield from (digest_of({"text": text}) for text in task.wordings(task.request(record)))
+    return map(text_digest, wordings_in(records, TASKS))
 
 
 def _may_score(scores: Path, images: Set[str]) -> bool:

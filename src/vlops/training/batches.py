@@ -19,8 +19,7 @@ from vlops.modeling.reading import Batch
 from vlops.tasks.base import Task, label_key
 from vlops.training.ahead import map_ahead
 from vlops.training.augmentation import joined, reframed
-from vlops.training.feature_store import Features
-from vlops.training.features import text_digest
+from vlops.training.feature_store import Features, text_digest
 from vlops.training.records import RecordFile, selected
 from vlops.training.scripts import Scripts
 from vlops.training.things import things_of, with_spans_checked

@@ -18,8 +18,8 @@ from vlops.core.progress import progress
 from vlops.data.shards import ImageStore
 from vlops.training.ahead import map_ahead
 from vlops.training.device import best_device
-from vlops.training.feature_store import Features
-from vlops.training.features import Encoder, text_digest
+from vlops.training.feature_store import Features, text_digest
+from vlops.training.features import Encoder
 
 log = logging.getLogger(__name__)
 

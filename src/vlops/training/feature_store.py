@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vlops.core.errors import VlopsError
+from vlops.core.files import digest_of
+from vlops.core.preprocessing import Wording
 from vlops.core.project import Project
 
 DIGEST = np.dtype("S32")
@@ -84,3 +86,8 @@ class Features:
             assert rows.flags.c_contiguous
             self._shards[number] = _Shard(file, rows.offset, np.dtype((rows.dtype, rows.shape[1:])))
         return self._shards[number], place - int(self._starts[number])
+
+
+def text_digest(text: Wording) -> str:
+    """What a text's features are stored under."""
+    return digest_of({"text": text})

@@ -86,7 +86,3 @@ class Encoder:
         folder = self._folder(self.vision.backbone)
         encoder = AlignedTexts(folder, self.max_tokens).to(best_device()).eval()
         return aligned_tokenizer(folder, self.max_tokens), encoder
-
-
-def text_digest(text: Wording) -> str:
-    return digest_of({"text": text})

@@ -4,7 +4,7 @@ import os
 import tempfile
 import weakref
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
+from vlops.core.preprocessing import Wording
 from vlops.core.project import Project
 from vlops.core.records import Record, Split
 from vlops.data.datasets import open_dataset
+from vlops.tasks import TASKS
 from vlops.tasks.base import Task
 
 AS_JSON = TypeAdapter(Record)
@@ -70,3 +72,16 @@ class RecordFile:
 def selected(task: Task, records: Iterable[Record]) -> Iterator[Record]:
     """What `task.select` returns, one at a time."""
     return (chosen for record in records for chosen in task.select([record]))
+
+
+def examples_in(records: Iterable[Record], tasks: Collection[str]) -> Iterator[tuple[Task, Record]]:
+    """What each of the tasks selects, from one pass."""
+    for record in records:
+        for name in tasks:
+            yield from ((TASKS[name], chosen) for chosen in TASKS[name].select([record]))
+
+
+def wordings_in(records: Iterable[Record], tasks: Collection[str]) -> Iterator[Wording]:
+    """All that a model reads as it learns the tasks."""
+    for task, record in examples_in(records, tasks):
+        yield from task.wordings(task.request(record))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Set
 from vlops.core.preprocessing import Wording
 from vlops.core.project import Project
 from vlops.data.shards import ImageStore
-from vlops.training.features import text_digest
+from vlops.training.feature_store import text_digest
 from vlops.training.ranks import rank, world_size
 
 

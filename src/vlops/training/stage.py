@@ -33,11 +33,11 @@ from vlops.tasks import TASKS
 from vlops.tasks.base import Task, label_key
 from vlops.training.batches import Examples, Mixer
 from vlops.training.extraction import extract_features
-from vlops.training.feature_store import Features
-from vlops.training.features import Encoder, text_digest
+from vlops.training.feature_store import Features, text_digest
+from vlops.training.features import Encoder
 from vlops.training.loop import train_phase, validation_losses
 from vlops.training.ranks import one_first
-from vlops.training.records import Streamed, selected
+from vlops.training.records import Streamed, examples_in, selected, wordings_in
 from vlops.training.resume import Curve
 
 log = logging.getLogger(__name__)
@@ -54,12 +54,12 @@ class Trained:
 
 def images_needed(project: Project, data: Sequence[str], tasks: Sequence[str]) -> set[str]:
     """Test images are not among them: only the bundle ever sees those."""
-    chosen = _chosen(Streamed(project, data, SPLITS), tasks)
+    chosen = examples_in(Streamed(project, data, SPLITS), tasks)
     return {image for _, record in chosen for image in record.images}
 
 
 def texts_needed(project: Project, data: Sequence[str], tasks: Sequence[str]) -> Iterator[Wording]:
-    return _wordings(Streamed(project, data, SPLITS), tasks)
+    return wordings_in(Streamed(project, data, SPLITS), tasks)
 
 
 def train(
@@ -116,17 +116,6 @@ def untrained(project: Project, description: Description) -> Model:
 
 def _tasks(phase: Phase) -> list[str]:
     return sorted({draw.task for draw in phase.mix.values()})
-
-
-def _chosen(records: Iterable[Record], tasks: Sequence[str]) -> Iterator[tuple[Task, Record]]:
-    for record in records:
-        for name in tasks:
-            yield from ((TASKS[name], chosen) for chosen in TASKS[name].select([record]))
-
-
-def _wordings(records: Iterable[Record], tasks: Sequence[str]) -> Iterator[Wording]:
-    for task, record in _chosen(records, tasks):
-        yield from task.wordings(task.request(record))
 
 
 def _with_labels(project: Project, phases: Sequence[Phase]) -> Iterator[Phase]:
@@ -189,7 +178,7 @@ def _starting_model(
 
     tokenizer = _tokenizer(project, description, records, start)
     for name in sorted({draw.task for draw in draws}):
-        texts = (_texts if description.architecture.writer else _wordings)(records, [name])
+        texts = (_texts if description.architecture.writer else wordings_in)(records, [name])
         check_coverage(tokenizer, _spread(texts, TEXTS_CHECKED))
 
     facts: dict[str, object] = {"tasks": tasks, "labels": labels, "heads": sorted(heads)}
