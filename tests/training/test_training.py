@@ -1,5 +1,6 @@
 import json
 import logging
+import re
 
 import pytest
 import timm
@@ -65,11 +66,13 @@ def test_a_run_stopped_while_saving_resumes_to_the_same_weights(shop, monkeypatc
     )
 
 
-def test_only_tasks_with_labels_are_trained_and_other_heads_stay_still(shop, tmp_path):
+def test_only_tasks_with_labels_are_trained_and_other_heads_stay_still(shop, tmp_path, caplog):
     add_questions(shop, "questions", ["None", "B+", "B+", "b+", "B-"])
     before = fit(shop, "both", steps=5).model
     before.save(tmp_path)
-    model = fit(shop, "questions", data="questions", start=tmp_path, steps=4).model
+    with caplog.at_level(logging.INFO, "vlops"):
+        model = fit(shop, "questions", data="questions", start=tmp_path, steps=4).model
+    assert re.search("Fit leaves out .*retrieval.*: no labels in .* of questions", caplog.text)
     assert (model.description.tasks, model.description.labels) == (
         ["vqa"],
         {"vqa": ["B+", "B-", "None"]},

@@ -76,7 +76,7 @@ def train(
 
     `run` is a digest of all that decides the result. Snapshots are kept under it.
     """
-    phases = list(_with_labels(project, phases))
+    phases = list(_with_labels(project, phases, title))
     if not phases:
         return None
     log.info("%s on %s", title, ", ".join(sorted({task for one in phases for task in _tasks(one)})))
@@ -118,11 +118,14 @@ def _tasks(phase: Phase) -> list[str]:
     return sorted({draw.task for draw in phase.mix.values()})
 
 
-def _with_labels(project: Project, phases: Sequence[Phase]) -> Iterator[Phase]:
+def _with_labels(project: Project, phases: Sequence[Phase], title: str) -> Iterator[Phase]:
     """The phases, cut down to the draws that their data has labels for."""
     for phase in phases:
         records = Streamed(project, phase.data or (), ["train"])
         taught = [task for task in _tasks(phase) if _teaches(TASKS[task], records)]
+        if rest := ", ".join(task for task in _tasks(phase) if task not in taught):
+            data = ", ".join(phase.data or ())
+            log.info("%s leaves out %s: no labels in the train split of %s", title, rest, data)
         if mix := {name: draw for name, draw in phase.mix.items() if draw.task in taught}:
             yield phase.model_copy(update={"mix": mix})
 
