@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from vlops.core.batching import batched
 from vlops.core.errors import RefusedError
 from vlops.core.files import atomic, digest_of
 from vlops.core.images import check_file_size
@@ -204,7 +205,7 @@ def _find_images(
 
     found: dict[str, str | RefusedError] = {}
     files: dict[str, Path] = {}
-    batches = [names[n : n + IMAGES_AT_ONCE] for n in range(0, len(names), IMAGES_AT_ONCE)]
+    batches = batched(names, IMAGES_AT_ONCE)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS))
     try:
         with progress("Checking images", len(names)) as advance:

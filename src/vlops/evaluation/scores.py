@@ -1,14 +1,13 @@
 """Scoring a bundle from encoded bytes to answers, example by example."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vlops.core.batching import batched
 from vlops.core.code import code_digest
 from vlops.core.errors import RefusedError
 from vlops.core.files import digest_of
@@ -40,8 +39,6 @@ SCORES = pa.schema(
     }
 )
 ROWS_AT_ONCE = 10_000
-
-T = TypeVar("T")
 
 
 def score_bundle(
@@ -100,7 +97,7 @@ def for_task(
 
     def encode(digests: Sequence[str]) -> list[Encoded]:
         encoded: list[Encoded] = []
-        for some in _chunks(digests, MAX_BATCH["image"]):
+        for some in batched(digests, MAX_BATCH["image"]):
             encoded += graphs.encode_pixels([to_pixels(images.read(one), size) for one in some])
             advance(len(some))
         return encoded
@@ -122,7 +119,7 @@ def _score(project: Project, bundle: Path, datasets: Sequence[Dataset], split: S
     with progress("Scoring", total) as advance:
         for name, chosen in selections.items():
             graphs, encode = for_task(runtime, name, images, advance)
-            for some in _chunks(TASKS[name].score(graphs, chosen, encode, advance), ROWS_AT_ONCE):
+            for some in batched(TASKS[name].score(graphs, chosen, encode, advance), ROWS_AT_ONCE):
                 rows = [{"task": name, **vars(score)} for score in some]
                 tables.append(pa.Table.from_pylist(rows, SCORES))
     return pa.concat_tables(tables)
@@ -132,9 +129,3 @@ def _work(task: Task, records: Sequence[Record]) -> int:
     """The images to encode, and the requests to answer. One with an image has a blind twin."""
     requests = isinstance(task, Asked) * len(records) * (2 if task.images_asked else 1)
     return len({image for record in records for image in record.images}) + requests
-
-
-def _chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    rest = iter(items)
-    while some := list(islice(rest, size)):
-        yield some

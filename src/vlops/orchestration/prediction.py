@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from vlops.core.batching import batched
 from vlops.core.errors import RefusedError, UsageError, VlopsError
 from vlops.core.files import atomic
 from vlops.core.project import Project
@@ -64,7 +64,7 @@ def predict_file(
     with file.open("rb") as opened:
         ask = _open(project, ref, environment)
         lines = ((number, line) for number, line in enumerate(opened, 1) if line.strip())
-        while batch := list(islice(lines, LINES_AT_ONCE)):
+        for batch in batched(lines, LINES_AT_ONCE):
             results: dict[int, dict[str, Any]] = {number: {"line": number} for number, _ in batch}
             requests = {}
             for number, data in batch:

@@ -2,21 +2,21 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vlops.core.batching import batched_with_progress
 from vlops.core.errors import RefusedError, unknown
 from vlops.core.files import require_space
 from vlops.core.images import decode_with_orientation
 from vlops.core.preprocessing import squash
-from vlops.core.progress import progress
 from vlops.core.project import Project
 from vlops.data.facts import Facts, measure_picture
 from vlops.data.fingerprints import erased_copies
@@ -33,8 +33,6 @@ from vlops.serving.runtime import Runtime
 IMAGES_AT_ONCE, CAPTIONS_AT_ONCE = 64, 512
 # About what an image takes with an embedding of 768 numbers.
 BYTES_EACH = 5000
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -141,7 +139,7 @@ def _add_images(
             return None
 
     with ThreadPoolExecutor(CORES) as threads:
-        for batch in _batches("Indexing images", sorted(by_image), IMAGES_AT_ONCE):
+        for batch in batched_with_progress("Indexing images", sorted(by_image), IMAGES_AT_ONCE):
             digests = list(threads.map(prepare, batch))
             encoded = runtime.graphs.encode_pixels([pixels for _, pixels in fresh.values()])
             for (facts, _), one in zip(fresh.values(), encoded, strict=True):
@@ -157,17 +155,8 @@ def _add_images(
 
 def _add_captions(index: Index, runtime: Runtime) -> int:
     captions = index.new_captions()
-    for batch in _batches("Indexing captions", captions, CAPTIONS_AT_ONCE):
+    for batch in batched_with_progress("Indexing captions", captions, CAPTIONS_AT_ONCE):
         for caption, one in zip(batch, runtime.graphs.encode_texts(batch), strict=True):
             index.add_embedding("captions", caption, one.embedding)
         index.commit()
     return len(captions)
-
-
-def _batches(title: str, items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    if not items:
-        return
-    with progress(title, len(items)) as advance:
-        for start in range(0, len(items), size):
-            yield (batch := items[start : start + size])
-            advance(len(batch))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vlops.core.batching import batched
 from vlops.core.files import digest_of, require_space, write_json
 from vlops.core.preprocessing import Wording, to_pixels
 from vlops.core.progress import progress
@@ -59,13 +60,13 @@ def _extract(
     if not (missing := sorted(digest for digest in digests if digest not in stored)):
         return
     log.info("Extracting features of %d new %s, of %d in all", len(missing), kind, len(digests))
-    shards = _chunks(missing, SHARD_ROWS)
-    inputs = map_ahead(read, (some for shard in shards for some in _chunks(shard, size)), READERS)
+    shards = list(batched(missing, SHARD_ROWS))
+    inputs = map_ahead(read, (some for shard in shards for some in batched(shard, size)), READERS)
 
     def encoded() -> Iterator[Shard]:
         for shard in shards:
             rows: list[NDArray] = []
-            for some in _chunks(shard, size):
+            for some in batched(shard, size):
                 rows.append(encode(next(inputs)))
                 if some[0] == missing[0]:
                     # Twice over, since the default remote is on this disk too.
@@ -83,7 +84,3 @@ def _extract(
 
     with progress("Extracting", len(missing)) as advance:
         list(map_ahead(write, encoded(), WRITERS))
-
-
-def _chunks(items: Sequence[str], size: int) -> list[Sequence[str]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]

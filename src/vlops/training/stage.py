@@ -4,12 +4,13 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer
 
+from vlops.core.batching import batched
 from vlops.core.errors import RefusedError
 from vlops.core.preprocessing import Wording, to_tokens
 from vlops.core.project import Project
@@ -217,7 +218,7 @@ def _texts(records: Iterable[Record], tasks: Sequence[str]) -> Iterator[str]:
 
 def _tokens_seen(tokenizer: Tokenizer, records: Iterable[Record], tasks: Sequence[str]) -> set[int]:
     texts, seen = chain([BECAUSE], _texts(records, tasks)), {tokenizer.get_vocab()[END]}
-    while some := list(islice(texts, TEXTS_CHECKED)):
+    for some in batched(texts, TEXTS_CHECKED):
         seen.update(token for text in to_tokens(tokenizer, some) for token in text.ids)
     return seen
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn import functional as F
 
-from vlops.core.progress import progress
+from vlops.core.batching import batched_with_progress
 from vlops.evaluation.explanations.encoder import TextEncoder
 
 EXAMPLES_AT_ONCE = 256
@@ -16,13 +16,10 @@ def bertscore(
 ) -> list[float]:
     """Each candidate's F1 with its best reference. Tokens weigh the same; nothing is rescaled."""
     examples, scores = list(zip(candidates, references, strict=True)), []
-    with progress("BERTScore", len(examples)) as advance:
-        for start in range(0, len(examples), EXAMPLES_AT_ONCE):
-            some = examples[start : start + EXAMPLES_AT_ONCE]
-            texts = [text for said, humans in some for text in (said, *humans)]
-            states = dict(zip(texts, encoder.states(texts), strict=True))
-            scores += [max(_f1(states[said], states[h]) for h in humans) for said, humans in some]
-            advance(len(some))
+    for some in batched_with_progress("BERTScore", examples, EXAMPLES_AT_ONCE):
+        texts = [text for said, humans in some for text in (said, *humans)]
+        states = dict(zip(texts, encoder.states(texts), strict=True))
+        scores += [max(_f1(states[said], states[h]) for h in humans) for said, humans in some]
     return scores
 
 

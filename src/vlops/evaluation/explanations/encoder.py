@@ -8,6 +8,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
+from vlops.core.batching import batched
 from vlops.core.errors import UsageError
 from vlops.core.preprocessing import Wording, pad, to_tokens
 from vlops.modeling.encoders.backbones import load_transformers_model
@@ -41,8 +42,7 @@ class TextEncoder(nn.Module):
         """Each text's (tokens, width), with [CLS] and [SEP]. A repeated text is read once."""
         distinct = sorted(dict.fromkeys(texts), key=lambda text: sum(map(len, text)))
         found: dict[Wording, Tensor] = {}
-        for start in range(0, len(distinct), BATCH):
-            some = distinct[start : start + BATCH]
+        for some in batched(distinct, BATCH):
             ids, mask = token_batch(self.tokenizer, some)
             for text, states, real in zip(some, self(ids, mask).cpu(), mask.cpu(), strict=True):
                 found[text] = states[real]

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from vlops.core.batching import batched_with_progress
 from vlops.core.progress import progress
 from vlops.evaluation.explanations.encoder import TextEncoder, token_batch
 from vlops.evaluation.explanations.settings import StudySettings
@@ -41,12 +42,9 @@ class Predictor:
     @torch.no_grad()
     def predict(self, reasons: Sequence[Reason]) -> list[str]:
         columns: list[int] = []
-        with progress("Predicting answers", len(reasons)) as advance:
-            for start in range(0, len(reasons), TEXTS_AT_ONCE):
-                states = self.encoder.states(reasons[start : start + TEXTS_AT_ONCE])
-                summaries = torch.stack([one[0] for one in states]).to(best_device())
-                columns += self.head(summaries).argmax(dim=1).tolist()
-                advance(len(states))
+        for some in batched_with_progress("Predicting answers", reasons, TEXTS_AT_ONCE):
+            summaries = torch.stack([one[0] for one in self.encoder.states(some)])
+            columns += self.head(summaries.to(best_device())).argmax(dim=1).tolist()
         return [self.answers[column] for column in columns]
 
     def _train(self, lessons: Sequence[tuple[Reason, str]], settings: StudySettings) -> None:

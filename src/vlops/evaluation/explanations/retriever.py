@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from transformers import AutoConfig
 
 from vlops.core.architecture import Vision
+from vlops.core.batching import batched_with_progress
 from vlops.core.preprocessing import to_pixels
-from vlops.core.progress import progress
 from vlops.evaluation.explanations.encoder import token_batch
 from vlops.modeling.encoders.aligned import AlignedImages, AlignedTexts, aligned_tokenizer
 from vlops.training.device import best_device
@@ -45,9 +45,5 @@ class Retriever:
 
 @torch.no_grad()
 def _embed(title: str, items: Sequence[str], tower: Callable[[Sequence[str]], Tensor]) -> Tensor:
-    embeddings = []
-    with progress(title, len(items)) as advance:
-        for start in range(0, len(items), BATCH):
-            embeddings.append(tower(items[start : start + BATCH])[:, 0].cpu())
-            advance(len(embeddings[-1]))
+    embeddings = [tower(some)[:, 0].cpu() for some in batched_with_progress(title, items, BATCH)]
     return F.normalize(torch.cat(embeddings))
