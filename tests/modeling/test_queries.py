@@ -14,6 +14,7 @@ from transformers.loss.loss_for_object_detection import HungarianMatcher, ImageL
 from vlops.core.errors import RefusedError, UsageError
 from vlops.core.recipes import Phase
 from vlops.core.records import Record, Region
+from vlops.modeling.encoders.detector import corners
 from vlops.modeling.model import Model
 from vlops.modeling.objectives import sets
 from vlops.modeling.objectives.segmenting import mask_loss
@@ -67,7 +68,7 @@ def test_with_detrs_weights_the_blocks_give_detrs_outputs(tmp_path, shared):
     records = sorted(PHOTOS, key=lambda record: record.images)
     ours = predictions(from_detr(tmp_path, shared=shared).eval(), "detection", records)
     chances = theirs.logits.softmax(dim=-1)[..., :-1].flip(-1)
-    expected = torch.cat([sets.corners(theirs.pred_boxes), chances], dim=-1)
+    expected = torch.cat([corners(theirs.pred_boxes), chances], dim=-1)
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-4)
     with pytest.raises(UsageError, match="9 at most"):
         from_detr(tmp_path, things=10)
@@ -95,7 +96,7 @@ def guesses():
         {"class_labels": classes[row][own], "boxes": wanted[row][own]}
         for row, own in enumerate(real)
     ]
-    return logits, boxes, names, sets.corners(wanted), real, targets
+    return logits, boxes, names, corners(wanted), real, targets
 
 
 def test_the_matcher_and_the_losses_of_each_layer_are_transformers(guesses):
@@ -114,7 +115,7 @@ def test_the_matcher_and_the_losses_of_each_layer_are_transformers(guesses):
     named, weights = sets.name_loss(logits, names, matches)
     ours = torch.stack([named / weights, sets.box_loss(boxes, wanted, matches) / real.sum()])
     torch.testing.assert_close(ours, expected)
-    some = sets.corners(boxes[0, 0])
+    some = corners(boxes[0, 0])
     torch.testing.assert_close(
         sets.generalized_iou(some, wanted[0]), generalized_box_iou(some, wanted[0])
     )

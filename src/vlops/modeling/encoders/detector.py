@@ -59,14 +59,19 @@ class Detector(ImageEncoder):
         chances = output.logits.softmax(dim=-1)
         scores, best = chances[..., :-1].amax(dim=-1).topk(self.most, dim=1)
         kept = (scores > LEAST_SCORE) | (torch.arange(self.most, device=best.device) < self.least)
-        centres, sides = output.pred_boxes.chunk(2, dim=-1)
-        boxes = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1).clamp(0, 1)
+        boxes = corners(output.pred_boxes).clamp(0, 1)
         background_first = torch.cat([chances[..., -1:], chances[..., :-1]], dim=-1)
         boxes, chances = (
             values.gather(1, best[..., None].expand(-1, -1, values.shape[-1]))
             for values in (boxes, background_first)
         )
         return boxes, chances, kept
+
+
+def corners(boxes: Tensor) -> Tensor:
+    """Of boxes that are given by their centres and sides."""
+    centres, sides = boxes[..., :2], boxes[..., 2:]
+    return torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
 
 
 def overlaps(boxes: Tensor, others: Tensor) -> Tensor:

@@ -6,15 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vlops.modeling.encoders.detector import corners
 from vlops.modeling.objectives.base import IMPOSSIBLE, Head, Outcome
-from vlops.modeling.objectives.sets import (
-    Matches,
-    alignment_loss,
-    box_loss,
-    corners,
-    match,
-    name_loss,
-)
+from vlops.modeling.objectives.sets import Matches, alignment_loss, box_loss, match, name_loss
 from vlops.modeling.pairs import Pairs
 from vlops.modeling.querying import Querying
 from vlops.modeling.reading import Reading, Things

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vlops.modeling.encoders.detector import corners
 from vlops.modeling.objectives.base import IMPOSSIBLE, Outcome
 from vlops.modeling.objectives.finding import Pointing, count_of, things_in
-from vlops.modeling.objectives.sets import Matches, corners
+from vlops.modeling.objectives.sets import Matches
 from vlops.modeling.pairs import Pairs
 from vlops.modeling.querying import Querying
 from vlops.modeling.reading import Reading

@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional as F
 
-from vlops.modeling.encoders.detector import areas, overlaps
+from vlops.modeling.encoders.detector import areas, corners, overlaps
 from vlops.modeling.objectives.base import IMPOSSIBLE
 
 L1_WEIGHT, GIOU_WEIGHT = 5, 2
@@ -93,11 +93,6 @@ def generalized_iou(boxes: Tensor, others: Tensor) -> Tensor:
     sides = boxes[..., 2:].maximum(others[..., 2:]) - boxes[..., :2].minimum(others[..., :2])
     hull = (sides[..., 0] * sides[..., 1]).clamp(min=1e-9)
     return shared / union - (hull - union) / hull
-
-
-def corners(boxes: Tensor) -> Tensor:
-    centres, sides = boxes[..., :2], boxes[..., 2:]
-    return torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
 
 
 def centred(boxes: Tensor) -> Tensor:
