@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from vlops.cli import audit_output as output
-from vlops.cli.common import Json, current_project, show
-from vlops.cli.models import Ref
+from vlops.cli.common import Json, Ref, current_project, show
 from vlops.core.errors import InconclusiveError, RefusedError, UsageError
 
 commands = typer.Typer()

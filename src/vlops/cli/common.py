@@ -15,6 +15,7 @@ from vlops.core.project import Project
 LONGEST_WORD = 32
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Ref = Annotated[str, typer.Argument(metavar="NAME[@N]", help="A version; by default the newest.")]
 
 
 def current_project(context: typer.Context) -> Project:

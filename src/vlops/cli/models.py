@@ -7,15 +7,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from vlops.cli.common import Json, current_project, show, table
+from vlops.cli.common import Json, Ref, current_project, show, table
 from vlops.cli.model_output import describe_evaluation, describe_result, scores_table
 from vlops.core.errors import RefusedError, UsageError
 
 commands = typer.Typer()
 models = typer.Typer(help="Recipes and versions.", invoke_without_command=True)
 commands.add_typer(models, name="models")
-
-Ref = Annotated[str, typer.Argument(metavar="NAME[@N]", help="A version; by default the newest.")]
 
 
 @models.callback()

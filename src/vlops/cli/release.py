@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import RenderableType
 
-from vlops.cli.common import Json, current_project, show
+from vlops.cli.common import Json, Ref, current_project, show
 from vlops.cli.status import describe_status
 from vlops.core.errors import InconclusiveError, RefusedError, UsageError, VlopsError
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 Env = Annotated[str, typer.Option("--env", help="An environment from environments.yaml.")]
-Ref = Annotated[str, typer.Argument(metavar="NAME[@N]", help="A version, or a model's newest.")]
 Model = Annotated[str, typer.Argument(metavar="NAME", help="A model.")]
 
 EXIT_CODES = {

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from vlops.cli.common import Json, current_project, show, table
-from vlops.cli.models import Ref
+from vlops.cli.common import Json, Ref, current_project, show, table
 
 commands = typer.Typer()
 

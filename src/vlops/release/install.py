@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from vlops.core.errors import VlopsError
 from vlops.core.files import atomic, digest_of
@@ -64,7 +65,7 @@ def install_triton(gpu: bool | None = None) -> Triton:
     swaps = {"onnxruntime": "onnxruntime-gpu[cuda,cudnn]"} if for_gpu else {}
     requirements = [NUMPY, *(f"{swaps.get(name, name)}=={version(name)}" for name in LIBRARIES)]
     python = str(Path(sys.executable).resolve())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vlops"
+    cache = user_cache_path("vlops")
     venv = cache / f"triton-{digest_of([python, TRITON_WHEEL, requirements])[:12]}"
     if not venv.exists():
         cache.mkdir(parents=True, exist_ok=True)
