@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Generic, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,12 +12,14 @@ from vlops.modeling.fusion import Fused
 from vlops.modeling.network import Network
 from vlops.modeling.stack import Stream
 
+N = TypeVar("N", bound=Network)
+
 
 @dataclass
-class Pairs:
+class Pairs(Generic[N]):
     """Each text with the image that `image_index` names. Heads share what is computed here."""
 
-    network: Network
+    network: N
     images: Stream
     # Of each of the images' tokens. Those of padding and tags are empty.
     boxes: Tensor
@@ -66,7 +69,7 @@ class Pairs:
             return texts.states[:, 0] * self.fused_images.states[:, 0]
         return texts.mean() if pooling == "mean" else texts.states[:, 0]
 
-    def rematched(self, texts: Tensor, images: Tensor) -> "Pairs":
+    def rematched(self, texts: Tensor, images: Tensor) -> Self:
         return replace(self, texts=self.texts.select(texts), image_index=images)
 
     def tower_logits(self, cosines: list[Tensor]) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -12,8 +12,10 @@ from torch import Tensor
 from vlops.core.recipes import Masking
 from vlops.modeling.corruption import Vocabulary, choose_regions, mask_tokens, same_tags, swap_half
 from vlops.modeling.embedders import Sight
-from vlops.modeling.pairs import Pairs, boxes_of_tokens
+from vlops.modeling.network import Wired
+from vlops.modeling.pairs import N, Pairs, boxes_of_tokens
 from vlops.modeling.stack import ABSENT, Stream
+from vlops.modeling.writing import Writing
 
 T = TypeVar("T")
 
@@ -108,8 +110,8 @@ Push = Callable[[str, Tensor], Tensor]
 
 
 @dataclass
-class Reading:
-    network: Any
+class Reading(Generic[N]):
+    network: N
     lesson: Lesson
     push: Push | None = None
     # What two objectives both need, by its name.
@@ -129,45 +131,47 @@ class Reading:
     def classes(self) -> Tensor:
         if self.sight.classes is not None:
             return self.sight.classes
-        assert self.network.codes
-        return self.network.codes(self.sight.features)
+        codes = cast(Wired, self.network).codes
+        assert codes
+        return codes(self.sight.features)
 
     @cached_property
-    def clean(self) -> Pairs:
+    def clean(self) -> Pairs[N]:
         return self._pairs(self._images, self._texts)
 
     @cached_property
-    def swapped(self) -> Pairs:
+    def swapped(self) -> Pairs[N]:
         """Half of the texts have the wrong image."""
         batch = self.batch
         index = self.lesson.once("swap", lambda: swap_half(batch.image_index, batch.positive))
         return replace(self.clean, image_index=index)
 
-    def with_masked_text(self, vocabulary: Vocabulary) -> tuple[Pairs, Tensor]:
+    def with_masked_text(self, vocabulary: Vocabulary) -> tuple[Pairs[N], Tensor]:
         batch, unit = self.batch, self.lesson.masking.text
         ids, chosen = self.lesson.once(
             "text", lambda: mask_tokens(batch.ids, batch.words, vocabulary, unit)
         )
         return self.with_text(ids), chosen
 
-    def with_text(self, ids: Tensor) -> Pairs:
+    def with_text(self, ids: Tensor) -> Pairs[N]:
         return self._pairs(self._images, self._encode_texts(ids))
 
-    def with_image_for_each_text(self, sight: Sight) -> Pairs:
+    def with_image_for_each_text(self, sight: Sight) -> Pairs[N]:
         pairs = self._pairs(self._encode_images(sight), self._texts)
         rows = torch.arange(len(sight.features), device=sight.features.device)
         return replace(pairs, image_index=rows)
 
     @cached_property
-    def with_masked_image(self) -> tuple[Pairs, Tensor]:
+    def with_masked_image(self) -> tuple[Pairs[N], Tensor]:
         """And which of each image's regions are hidden. Their boxes stay."""
         sight, unit = self.sight, self.lesson.masking.image
         chosen = self.lesson.once("image", lambda: choose_regions(sight.boxes, self.classes, unit))
-        features = torch.where(chosen[..., None], self.network.hidden_region, sight.features)
+        stand_in = cast(Wired, self.network).hidden_region
+        features = torch.where(chosen[..., None], stand_in, sight.features)
         images = self._encode_images(replace(sight, features=features))
         return self._pairs(images, self._texts), chosen
 
-    def with_swapped_tags(self) -> tuple[Pairs, Tensor]:
+    def with_swapped_tags(self) -> tuple[Pairs[N], Tensor]:
         """And for each image, whether its tags are its own."""
         own = torch.arange(len(self.classes), device=self.classes.device)
         sources = self.lesson.once("tags", lambda: swap_half(own, same_tags(self.classes)))
@@ -194,9 +198,9 @@ class Reading:
         stored, mask = self.batch.text_features, self.batch.mask
         words = self.network.read(ids, mask) if stored is None else stored.float()
         if self.batch.segments is not None:
-            words = words + self.network.segments(self.batch.segments)
+            words = words + cast(Writing, self.network).segments(self.batch.segments)
         return self.network.encode_texts(self.push("text", words) if self.push else words, mask)
 
-    def _pairs(self, images: Stream, texts: Stream) -> Pairs:
+    def _pairs(self, images: Stream, texts: Stream) -> Pairs[N]:
         boxes = self.sight.boxes if images is ABSENT else boxes_of_tokens(self.sight.boxes, images)
         return Pairs(self.network, images, boxes, texts, self.batch.image_index)

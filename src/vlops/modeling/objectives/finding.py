@@ -26,20 +26,20 @@ class Grounding(Head):
     def __init__(self, network: Querying) -> None:
         super().__init__()
 
-    def predict(self, pairs: Pairs) -> Tensor:
+    def predict(self, pairs: Pairs[Querying]) -> Tensor:
         """For each query, its box and its chance of being each token's, up to the longest text."""
         boxes, chances = self._found(pairs)
         longest = pairs.network.architecture.text.max_tokens
         return torch.cat([boxes, F.pad(chances, (0, longest))[..., :longest]], dim=-1)
 
-    def loss(self, reading: Reading) -> Outcome:
+    def loss(self, reading: Reading[Querying]) -> Outcome:
         return self._matched_loss(reading)[0]
 
-    def _found(self, pairs: Pairs) -> tuple[Tensor, Tensor]:
+    def _found(self, pairs: Pairs[Querying]) -> tuple[Tensor, Tensor]:
         boxes, logits, _ = _ground(pairs, pairs.queries[:, -1:])
         return corners(boxes[:, 0]), logits[:, 0].softmax(dim=-1)[..., :-1]
 
-    def _matched_loss(self, reading: Reading) -> tuple[Outcome, Matches]:
+    def _matched_loss(self, reading: Reading[Querying]) -> tuple[Outcome, Matches]:
         things, pairs = things_in(reading), reading.clean
         boxes, logits, likeness = _ground(pairs, pairs.queries)
         helpers = 1 if reading.network.things else CELLS_PER_THING
@@ -53,7 +53,7 @@ class Grounding(Head):
 
 
 class Pointing(Grounding):
-    def predict(self, pairs: Pairs) -> Tensor:
+    def predict(self, pairs: Pairs[Querying]) -> Tensor:
         """The box of the query that is least likely to have found nothing, and then its chance."""
         return self._best(*self._found(pairs))
 
@@ -82,17 +82,16 @@ class Detecting(Head):
                 if key in known:
                     self.labels.weight.data[row], self.labels.bias.data[row] = known[key]
 
-    def predict(self, pairs: Pairs) -> Tensor:
+    def predict(self, pairs: Pairs[Querying]) -> Tensor:
         """For each query, its box and its chance of each label."""
-        network: Querying = pairs.network  # type: ignore[assignment]
         queries = pairs.queries[:, -1]
         chances = self._classes(queries).softmax(dim=-1)[..., :-1]
         if self.has_attributes:
             attributes = self._attributes(queries, chances.argmax(dim=-1)).sigmoid()
             chances = torch.where(self.is_class, chances, attributes)
-        return torch.cat([corners(network.locate(queries)), chances], dim=-1)
+        return torch.cat([corners(pairs.network.locate(queries)), chances], dim=-1)
 
-    def loss(self, reading: Reading) -> Outcome:
+    def loss(self, reading: Reading[Querying]) -> Outcome:
         things, queries = things_in(reading), reading.clean.queries
         boxes, logits = reading.network.locate(queries), self._classes(queries)
         classes = things.names * self.is_class
@@ -117,7 +116,7 @@ class Detecting(Head):
         return self.labels(self.describe(both)).float()
 
 
-def things_in(reading: Reading) -> Things:
+def things_in(reading: Reading[Querying]) -> Things:
     assert reading.batch.things
     return reading.batch.things
 
@@ -126,10 +125,9 @@ def count_of(things: Things) -> Tensor:
     return things.real.sum().clamp(min=1)
 
 
-def _ground(pairs: Pairs, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _ground(pairs: Pairs[Querying], queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Centred boxes; logits for each token and then for nothing; and likeness to each token."""
-    network: Querying = pairs.network  # type: ignore[assignment]
-    texts = pairs.fused.texts
+    network, texts = pairs.network, pairs.fused.texts
     units = F.normalize(network.align_queries(queries).float(), dim=-1)
     tokens = F.normalize(network.align_tokens(texts.states).float(), dim=-1)
     likeness = (units @ tokens[:, None].transpose(2, 3)).float() / TEMPERATURE

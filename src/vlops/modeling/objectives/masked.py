@@ -18,7 +18,7 @@ class MaskedLanguage(Head):
         self.head = transform(network.width, network.width)
         self.bias = nn.Parameter(torch.zeros(self.vocabulary.size))
 
-    def loss(self, reading: Reading) -> Outcome:
+    def loss(self, reading: Reading[Wired]) -> Outcome:
         pairs, chosen = reading.with_masked_text(self.vocabulary)
         loss, logits = self._outcome(reading, pairs.fused.texts.states, chosen)
         if (opinion := reading.lesson.language) is not None and len(logits):
@@ -26,12 +26,14 @@ class MaskedLanguage(Head):
             loss = loss.lerp(soft, reading.lesson.distillation)
         return Outcome(loss, logits)
 
-    def tower_loss(self, reading: Reading) -> Outcome:
+    def tower_loss(self, reading: Reading[Wired]) -> Outcome:
         """From the text alone."""
         pairs, chosen = reading.with_masked_text(self.vocabulary)
         return Outcome(*self._outcome(reading, pairs.texts.states, chosen))
 
-    def _outcome(self, reading: Reading, states: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
+    def _outcome(
+        self, reading: Reading[Wired], states: Tensor, chosen: Tensor
+    ) -> tuple[Tensor, Tensor]:
         words = reading.network.text_embedder.words.weight[: self.vocabulary.size]
         logits = F.linear(self.head(states[chosen]), words, self.bias).float()
         total = F.cross_entropy(logits, reading.batch.ids[chosen], reduction="sum")
@@ -44,7 +46,7 @@ class RegionFeatures(Head):
         self.head = transform(network.width, network.width)
         self.bias = nn.Parameter(torch.zeros(network.feature_width))
 
-    def loss(self, reading: Reading) -> Outcome:
+    def loss(self, reading: Reading[Wired]) -> Outcome:
         states, features = _hidden(reading, reading.sight.features)
         weight = reading.network.image_embedder.project.weight.T
         return Outcome(F.mse_loss(F.linear(self.head(states), weight, self.bias).float(), features))
@@ -56,16 +58,16 @@ class RegionClasses(Head):
         width = network.width
         self.head = nn.Sequential(transform(width, width), nn.Linear(width, len(network.classes)))
 
-    def loss(self, reading: Reading) -> Outcome:
+    def loss(self, reading: Reading[Wired]) -> Outcome:
         return self._classify(*_hidden(reading, reading.classes))
 
-    def tower_loss(self, reading: Reading) -> Outcome:
+    def tower_loss(self, reading: Reading[Wired]) -> Outcome:
         """From the image alone."""
         pairs, chosen = reading.with_masked_image
         states = pairs.images.states[:, : chosen.shape[1]]
         return self._classify(states[chosen], reading.classes[chosen])
 
-    def distribution_loss(self, reading: Reading) -> Outcome:
+    def distribution_loss(self, reading: Reading[Wired]) -> Outcome:
         """A mean over the classes too, as in UNITER's code.
 
         It gives no logits, since an adversary's KL term on them would dwarf it.
@@ -79,7 +81,7 @@ class RegionClasses(Head):
         return Outcome(F.cross_entropy(logits, best_class(classes)), logits)
 
 
-def _hidden(reading: Reading, truth: Tensor) -> tuple[Tensor, Tensor]:
+def _hidden(reading: Reading[Wired], truth: Tensor) -> tuple[Tensor, Tensor]:
     """The fused states of the hidden regions, and the truth about them."""
     pairs, chosen = reading.with_masked_image
     chosen = chosen[pairs.image_index]

@@ -36,7 +36,7 @@ class Segmenting(Pointing):
         )
         self.output = nn.Conv2d(widths[-1], 1, 3, padding=1)
 
-    def predict(self, pairs: Pairs) -> Tensor:
+    def predict(self, pairs: Pairs[Querying]) -> Tensor:
         """The best box and its chance, and then the logits of the union of the kept masks."""
         boxes, chances = self._found(pairs)
         confidences, best = chances.sum(dim=-1).topk(min(MOST_KEPT, boxes.shape[1]), dim=1)
@@ -48,7 +48,7 @@ class Segmenting(Pointing):
         union = slots.index_put((rows, ranks), logits).amax(dim=1)
         return torch.cat([self._best(boxes, chances), union], dim=-1)
 
-    def loss(self, reading: Reading) -> Outcome:
+    def loss(self, reading: Reading[Querying]) -> Outcome:
         (loss, logits), matches = self._matched_loss(reading)
         in_last = (matches.layers == reading.clean.queries.shape[1] - 1).nonzero()[:, 0]
         last, things = Matches(*(part[in_last] for part in matches)), things_in(reading)
@@ -56,10 +56,9 @@ class Segmenting(Pointing):
         errors = mask_loss(masks, last.of_things(things.masks))
         return Outcome(loss + errors / count_of(things), logits)
 
-    def _masks(self, pairs: Pairs, rows: Tensor, queries: Tensor) -> Tensor:
+    def _masks(self, pairs: Pairs[Querying], rows: Tensor, queries: Tensor) -> Tensor:
         """To this head, the detector is frozen."""
-        network: Querying = pairs.network  # type: ignore[assignment]
-        states = pairs.queries[:, -1].detach()
+        network, states = pairs.network, pairs.queries[:, -1].detach()
         boxes, states = network.locate(states)[rows, queries].detach(), states[rows, queries]
         keys = self.key(pairs.fused_images.states.detach())[rows].unflatten(-1, (MAPS, -1))
         scores = (keys * self.query(states).unflatten(-1, (MAPS, -1))[:, None]).sum(dim=-1)

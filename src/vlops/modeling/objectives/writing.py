@@ -21,16 +21,16 @@ class NextToken(Head):
     def __init__(self, network: Writing) -> None:
         super().__init__()
 
-    def loss(self, reading: Reading) -> Outcome:
+    def loss(self, reading: Reading[Writing]) -> Outcome:
         logits, errors, _ = self._errors(reading)
         return Outcome(errors.mean(), logits)
 
-    def answer_loss(self, reading: Reading) -> Outcome:
+    def answer_loss(self, reading: Reading[Writing]) -> Outcome:
         """On the answer alone, which is otherwise a small part of a long explanation's loss."""
         _, errors, segments = self._errors(reading)
         return Outcome((errors * (segments == ANSWER)).sum() / len(reading.batch.ids))
 
-    def _errors(self, reading: Reading) -> tuple[Tensor, Tensor, Tensor]:
+    def _errors(self, reading: Reading[Writing]) -> tuple[Tensor, Tensor, Tensor]:
         """For each written token: the logits, the loss, and the segment that it follows."""
         if "errors" not in reading.shared:
             batch, network = reading.batch, reading.network
@@ -62,7 +62,7 @@ class ConceptFinding(Head):
         states = self.norm(features + self.mlp(features))
         return self.labels((self.pool(states).softmax(dim=1) * states).sum(dim=1)).float()
 
-    def loss(self, reading: Reading) -> Outcome:
+    def loss(self, reading: Reading[Writing]) -> Outcome:
         logits = self(reading.sight.features)[reading.batch.image_index]
         errors = F.binary_cross_entropy_with_logits(logits, reading.batch.targets, reduction="sum")
         return Outcome(errors / len(logits))
