@@ -2,7 +2,7 @@ import pytest
 import torch
 from modeling.tiny import batch_of, tiny_model, tiny_recipe
 
-from vlops.modeling.reading import Lesson
+from vlops.modeling.reading import Lesson, Reading
 from vlops.training.device import uses_bf16
 from vlops.training.steps import Step
 
@@ -34,3 +34,11 @@ def test_bf16_gives_nearly_the_losses_and_gradients_of_float32(name, monkeypatch
         assert losses == pytest.approx(exact_losses, rel=0.03)
         assert not gradient.equal(exact)
         assert torch.cosine_similarity(gradient, exact, dim=0) > 0.95
+
+
+def test_embeddings_are_compared_in_float32():
+    model = tiny_model("albef")
+    with torch.autocast("cpu", torch.bfloat16):
+        pairs = Reading(model.network, Lesson(batch_of(model), {})).clean
+        found = pairs.all_cosines[0]
+    assert found.equal(pairs.text_embeddings @ pairs.image_embeddings.T)

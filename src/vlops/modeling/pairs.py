@@ -37,7 +37,7 @@ class Pairs(Generic[N]):
     @cached_property
     def all_cosines(self) -> list[Tensor]:
         """(texts, images) for whole texts, and then for their words if those are compared too."""
-        return [self.text_embeddings @ self.image_embeddings.T, *self._by_words(None)]
+        return [cosines_of(self.text_embeddings, self.image_embeddings), *self._by_words(None)]
 
     @cached_property
     def own_cosines(self) -> list[Tensor]:
@@ -80,6 +80,12 @@ class Pairs(Generic[N]):
         if not self.network.word_alignment:
             return []
         return [self.network.align_words(self.texts, self.images, image_index)]
+
+
+def cosines_of(units: Tensor, others: Tensor) -> Tensor:
+    """Of each row with each other. In bf16, a scale of 100 would move their logits by up to 0.4."""
+    with torch.autocast(units.device.type, enabled=False):
+        return units @ others.T
 
 
 def boxes_of_tokens(boxes: Tensor, images: Stream) -> Tensor:

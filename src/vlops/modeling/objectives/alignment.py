@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from vlops.modeling.corruption import hard_negatives
 from vlops.modeling.network import MAX_SCALE, Network
 from vlops.modeling.objectives.base import Head, Outcome, spread_cross_entropy, yes_or_no
-from vlops.modeling.pairs import Pairs
+from vlops.modeling.pairs import Pairs, cosines_of
 from vlops.modeling.reading import Keys, Reading
 from vlops.modeling.stack import Stream, mlp
 
@@ -166,8 +166,8 @@ def distilled_loss(student: Keys, teacher: Keys, scale: Tensor, share: float) ->
         (student.images, teacher.images, teacher.texts),
         (student.texts, teacher.texts, teacher.images),
     ):
-        opinion = (scale.detach() * theirs[: len(queries)] @ keys.T).float().softmax(dim=1)
-        logits = (scale * queries @ keys.T).float()
+        opinion = cosines_of(scale.detach() * theirs[: len(queries)], keys).softmax(dim=1)
+        logits = cosines_of(scale * queries, keys)
         losses.append(F.cross_entropy(logits, truth.lerp(opinion, share)))
     return torch.stack(losses).mean()
 
