@@ -47,6 +47,8 @@ class Explainer(torch.nn.Module):
         self.encoder = description.image_encoder(root).requires_grad_(False)
         text = description.architecture.text
         options = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0)
+        # On a CPU in bf16, fused attention's backward pass is the slower.
+        options["attn_implementation"] = "sdpa" if ON_GPU else "eager"
         self.gpt2 = transformers.GPT2LMHeadModel.from_pretrained(
             description.folder(text.backbone, root), add_cross_attention=True, **options
         )

@@ -123,13 +123,16 @@ def score_explanations(project: api.Project, photos: Path) -> None:
         print(row, [result["answers"][0][key] for key in ("answer", "explanation")])
 
 
+def share_pretraining(captions: api.Project, explanations: api.Project) -> None:
+    for folder in (".vlops/store/features", "runs/{}/pretrain"):
+        source, copy = (one.root / folder.format(one.root.name) for one in (captions, explanations))
+        shutil.copytree(source, copy, dirs_exist_ok=True)
+
+
 def main(data: Path, folder: Path) -> None:
     captions, explanations = make_projects(data, folder)
     score_captions(captions)
-    pretrained = captions.root / "runs/captions/pretrain"
-    shutil.copytree(
-        pretrained, explanations.root / "runs/explanations/pretrain", dirs_exist_ok=True
-    )
+    share_pretraining(captions, explanations)
     score_explanations(explanations, data / "flickr8k")
 
 
