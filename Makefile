@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 IMAGE ?= vlops:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' src/vlops/__init__.py)

@@ -1,7 +1,8 @@
-"""Captions and explanations on real photos: python benchmarks/nlx.py DATA FOLDER
+"""Captions and explanations on real photos: python benchmarks/nlx.py DATA FOLDER [PHOTOS]
 
 DATA holds `flickr8k/`. Two projects are made in FOLDER, since e-SNLI-VE's photos cut across
 Flickr8k's splits. One pretraining serves both, and leaves out e-SNLI-VE's held-out photos.
+Given PHOTOS, pretraining has only so many, and only the explanations are scored.
 """
 
 import csv
@@ -18,21 +19,22 @@ from vlops.core.files import read_json
 from vlops.evaluation.explanations.study import study_explanations
 from vlops.serving.runtime import Request, Runtime
 
-COMMAND = "python benchmarks/nlx.py DATA FOLDER"
+COMMAND = " ".join(["python benchmarks/nlx.py DATA FOLDER", *sys.argv[3:]])
 CAPTIONS = {
     "recipe": "nlx-gpt",
     "tasks": ["captioning"],
-    "pretrain": {"data": "captions"},
+    "pretrain": {"data": "captions", "max_epochs": 1},
     "finetune": {"steps": 0},
     "evaluate": {"data": "held-out"},
 }
 EXPLANATIONS = {
     "recipe": "nlx-gpt",
     "tasks": ["explanation"],
-    "pretrain": {"data": "captions"},
+    "pretrain": {"data": "captions", "max_epochs": 1},
     "finetune": {"data": "nli"},
     "decoding": {"beams": 1},
 }
+ALL = 6000
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 # Smaller judges and fewer queries than the default, to suit two cores.
 STUDY = api.StudySettings(
@@ -65,7 +67,7 @@ def hypotheses(folder: Path) -> list[dict[str, Any]]:
     return [row | {"split": "val"} if row["image"] in val else row for row in rows]
 
 
-def make_projects(data: Path, folder: Path) -> tuple[api.Project, api.Project]:
+def make_projects(data: Path, folder: Path, photos: int) -> tuple[api.Project, api.Project]:
     flickr = data / "flickr8k"
     nli, lines = hypotheses(flickr), (flickr / "Flickr8k.token.txt").read_text().splitlines()
     captions = dict(line.split("\t") for line in lines)
@@ -82,7 +84,7 @@ def make_projects(data: Path, folder: Path) -> tuple[api.Project, api.Project]:
     projects = []
     for name, other, rows in (("captions", "held-out", dev + test), ("explanations", "nli", nli)):
         projects.append(api.init_project(folder / name, "nlx-gpt", name))
-        add_rows(projects[-1], "captions", train, flickr / "images")
+        add_rows(projects[-1], "captions", train[: 5 * photos], flickr / "images")
         add_rows(projects[-1], other, rows, flickr / "images")
     return projects[0], projects[1]
 
@@ -108,14 +110,13 @@ def score_captions(project: api.Project) -> None:
     report("Flickr8k captions,", scores["captioning"], ("cider_d", "bleu_4"))
 
 
-def score_explanations(project: api.Project, photos: Path) -> None:
+def score_explanations(project: api.Project, photos: Path, title: str) -> None:
     scores = read_json(build(project, "explanations", EXPLANATIONS) / "provenance.json")["scores"]
-    report("e-SNLI-VE,", scores["explanation"], ("accuracy",))
+    report(f"{title},", scores["explanation"], ("accuracy",))
     bundle, nli = project.root / "runs/explanations/export/bundle", api.open_dataset(project, "nli")
-    for name, figures in study_explanations(project, bundle, [nli], settings=STUDY)[
-        "scores"
-    ].items():
-        report(f"e-SNLI-VE, {name}", figures)
+    studied = study_explanations(project, bundle, [nli], settings=STUDY)
+    for name, figures in studied["scores"].items():
+        report(f"{title}, {name}", figures)
     runtime, tests = Runtime(bundle), [row for row in hypotheses(photos) if row["split"] == "test"]
     for row in tests[::800]:
         photo = (photos / "images" / row["image"]).read_bytes()
@@ -129,12 +130,16 @@ def share_pretraining(captions: api.Project, explanations: api.Project) -> None:
         shutil.copytree(source, copy, dirs_exist_ok=True)
 
 
-def main(data: Path, folder: Path) -> None:
-    captions, explanations = make_projects(data, folder)
-    score_captions(captions)
+def main(data: Path, folder: Path, photos: int = ALL) -> None:
+    captions, explanations = make_projects(data, folder, photos)
+    if photos == ALL:
+        score_captions(captions)
+    else:
+        build(captions, "captions", CAPTIONS, "pretrain")
     share_pretraining(captions, explanations)
-    score_explanations(explanations, data / "flickr8k")
+    title = "e-SNLI-VE" if photos == ALL else f"e-SNLI-VE after {photos:,} photos"
+    score_explanations(explanations, data / "flickr8k", title)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(*map(Path, sys.argv[1:3]), *map(int, sys.argv[3:]))

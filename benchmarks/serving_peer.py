@@ -41,9 +41,7 @@ def eager_runtime(root, bundle, checkpoint, precision="float32"):
     for graph in graphs_of(model, [TASKS[t].head for t in runtime.manifest.tasks], Path(root)):
         inputs = sessions[graph.name].get_inputs()
         shapes = [SimpleNamespace(name=one.name, shape=one.shape) for one in inputs]
-        sessions[graph.name] = Eager(
-            graph, shapes, precision == "int8" and uses_bf16(best_device())
-        )
+        sessions[graph.name] = Eager(graph, shapes, bf16)
     return runtime
 
 

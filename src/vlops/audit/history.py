@@ -32,7 +32,7 @@ class Event:
     summary: str
 
     @classmethod
-    def of(cls, entry: Entry) -> "Event":
+    def of(cls, entry: Entry) -> Event:
         # In one line, so that a waiver's text cannot pass for another entry.
         summary = " ".join(_summary(entry).split())
         return cls(entry.number, entry.time, entry.actor, entry.kind, summary)
@@ -82,7 +82,7 @@ def stamp(time: datetime | str) -> str:
     try:
         moment = datetime.fromisoformat(time.strip()) if isinstance(time, str) else time
         moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise UsageError(
             f"{time!r} is not a time. Write it like 2026-03-14T09:30, which is UTC, "
             "or 2026-03-14T09:30+01:00."

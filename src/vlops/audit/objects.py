@@ -69,7 +69,7 @@ def check_store(ledger: Ledger, local: Place, remote: Place) -> Iterator[Finding
         try:
             digests = json.loads(remote.fs.cat_file(f"{remote.store}/{name}"))
             marks[name.removesuffix(UPLOADED)] = dict(digests)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             yield _altered(f"{remote.store}/{name}", False)
     expected = {key + part: one for key, parts in marks.items() for part, one in parts.items()}
     with progress("Reading the store", len(expected)) as advance:
@@ -139,7 +139,7 @@ def _digest(remote: Place, key: str, mark: dict[str, str]) -> str:
         return files.get("", "")
     try:
         listed = json.loads(remote.fs.cat_file(f"{remote.store}/{key}/{MANIFEST}"))["files"]
-    except (FileNotFoundError, ValueError, KeyError):
+    except FileNotFoundError, ValueError, KeyError:
         return ""
     return files[MANIFEST] if files == listed | {MANIFEST: files.get(MANIFEST)} else ""
 
@@ -147,7 +147,7 @@ def _digest(remote: Place, key: str, mark: dict[str, str]) -> str:
 def _is_sound_result(place: Place, path: str) -> bool:
     try:
         return bool(_get_cache_hash(parse_yaml(place.fs.cat_file(path), path)) == Path(path).name)
-    except (UsageError, AttributeError):
+    except UsageError, AttributeError:
         return False
 
 

@@ -97,7 +97,7 @@ def features_with(places: Sequence[Place], digests: Set[str]) -> list[str]:
         for key in place.keys("features", 3):
             try:
                 owners = json.loads(place.fs.cat_file(f"{place.store}/{key}/images.json"))
-            except (FileNotFoundError, ValueError):  # Rows whose owners cannot be told.
+            except FileNotFoundError, ValueError:  # Rows whose owners cannot be told.
                 owners = digests
             if not digests.isdisjoint(owners):
                 found.add(key)
@@ -136,7 +136,7 @@ def _text_digests(records: Iterable[Record]) -> Iterator[str]:
 def _may_score(scores: Path, images: Set[str]) -> bool:
     try:
         return not images.isdisjoint(pq.read_table(scores)["image"].to_pylist())
-    except (OSError, pa.ArrowInvalid):
+    except OSError, pa.ArrowInvalid:
         return True
 
 

@@ -226,7 +226,7 @@ def _keep_other_rows(project: Project, key: str, erased: Set[str]) -> str | None
         return None
     try:
         owners, rows = read_json(shard / "images.json"), np.load(shard / "rows.npy", mmap_mode="r")
-    except (OSError, ValueError, EOFError):  # Its rows will be computed again.
+    except OSError, ValueError, EOFError:  # Its rows will be computed again.
         return None
     rest = [owner for owner in owners if owner not in erased]
     if not rest or len(rows) != len(owners):

@@ -110,7 +110,7 @@ def _check_dataset(dataset: Dataset, known: set[str]) -> Iterator[Problem]:
     try:
         values = read_json(dataset.manifest)
         stated = Dataset.described(dataset.project, dataset.name, dataset.number, **values)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         stated = None
     if stated != dataset:
         yield Problem(str(dataset.manifest), f"It differs from the ledger. {FROM_GIT}")

@@ -43,7 +43,7 @@ def describe_lineage(facts: dict[str, Any]) -> Tree:
     return tree
 
 
-def describe_comparison(result: "Comparison") -> Iterator[str]:
+def describe_comparison(result: Comparison) -> Iterator[str]:
     weights = "the same" if result.same_weights else "different"
     yield f"{result.before} and {result.after} have {weights} weights."
     yield listing("What went in differently", _changes(result.causes))
@@ -55,7 +55,7 @@ def describe_comparison(result: "Comparison") -> Iterator[str]:
         yield "The scores are on different data. `vlops evaluate` scores both on the same."
 
 
-def describe_trace(trace: "Trace") -> Iterator[str]:
+def describe_trace(trace: Trace) -> Iterator[str]:
     copies = (
         f"{copy.sha256[:12]}  {'this file' if copy.exact else 'a copy'}, "
         + ("taken down" if copy.name is None else f"imported as {copy.name}")
@@ -67,7 +67,7 @@ def describe_trace(trace: "Trace") -> Iterator[str]:
     yield listing("Not known", trace.unknown)
 
 
-def describe_verification(result: "Verification") -> Iterator[str]:
+def describe_verification(result: Verification) -> Iterator[str]:
     yield listing("Problems", (f"{problem.what}: {problem.fault}" for problem in result.problems))
     if result.absent:
         yield f"Not here until they are needed: {len(result.absent):,}, which --json lists."
@@ -75,7 +75,7 @@ def describe_verification(result: "Verification") -> Iterator[str]:
         yield f"Keep the ledger's head elsewhere, and give it to --head next time:\n{result.head}"
 
 
-def describe_reproduction(result: "Reproduction") -> Iterator[str]:
+def describe_reproduction(result: Reproduction) -> Iterator[str]:
     yield f"{result.version} was trained again in {result.folder}."
     yield f"Checkpoint then: {result.expected}\nCheckpoint now:  {result.obtained}"
     if result.erased:
@@ -86,7 +86,7 @@ def describe_reproduction(result: "Reproduction") -> Iterator[str]:
         yield "The weights are the same."
 
 
-def describe_takedown(result: "Takedown") -> Iterator[str]:
+def describe_takedown(result: Takedown) -> Iterator[str]:
     done = result.receipt is not None
     yield from describe_trace(result.trace)
     yield listing("Published without it" if done else "To publish again", result.datasets)
@@ -101,7 +101,7 @@ def describe_takedown(result: "Takedown") -> Iterator[str]:
     yield f"Commit datasets/ to git. The receipt is {result.receipt}." if done else ONLY_A_PLAN
 
 
-def describe_cleanup(result: "Cleanup") -> Iterator[str]:
+def describe_cleanup(result: Cleanup) -> Iterator[str]:
     yield listing("Kept", (f"{ref}: {why}" for ref, why in result.kept.items()))
     for job in result.jobs:
         yield f"A job on {job['model']} from {_when(job['started'])} is unfinished, and is spared."
@@ -115,14 +115,14 @@ def describe_cleanup(result: "Cleanup") -> Iterator[str]:
         yield ONLY_A_PLAN
 
 
-def _use(use: "Use") -> Iterator[str]:
+def _use(use: Use) -> Iterator[str]:
     purpose = "trained" if use.purpose == "training" else "only evaluated"
     through = f", through {use.through}" if use.through else ""
     yield f"{use.version}: {purpose} on it in {', '.join(use.datasets)}{through}"
     yield from (f"  {describe_period(vars(period))}" for period in use.served)
 
 
-def _changes(changes: "Changes") -> Iterator[str]:
+def _changes(changes: Changes) -> Iterator[str]:
     return (f"{path}: {_brief(old)} → {_brief(new)}" for path, (old, new) in changes.items())
 
 

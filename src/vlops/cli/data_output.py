@@ -17,7 +17,7 @@ CHANGES = 20
 Plain = dict[str, Any]
 
 
-def result(review: "Review") -> Plain:
+def result(review: Review) -> Plain:
     delivery = review.delivery
     return {
         **{status.replace(" ", "_"): size for status, size in delivery.counts().items()},
@@ -32,7 +32,7 @@ def result(review: "Review") -> Plain:
     }
 
 
-def describe(review: "Review") -> Iterator[RenderableType]:
+def describe(review: Review) -> Iterator[RenderableType]:
     delivery = review.delivery
     fates = (f"{size:,} {status}" for status, size in reversed(delivery.counts().items()) if size)
     yield f"Read {len(delivery.items):,} records: {', '.join(fates)}."

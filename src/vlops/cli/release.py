@@ -196,7 +196,7 @@ def watch(
         time.sleep(every)
 
 
-def describe_verdict(verdict: "Verdict") -> list[RenderableType]:
+def describe_verdict(verdict: Verdict) -> list[RenderableType]:
     from vlops.release.report import lines
 
     # Slices that no rule names may be many. The report has them all.
@@ -214,7 +214,7 @@ def _option(env: str) -> str:
     return "" if env == "local" else f" --env {env}"
 
 
-def _describe_release(release: "Release") -> str:
+def _describe_release(release: Release) -> str:
     model, before, after = release.model, release.before, release.after
     verb = "stays" if before.live == after.live else "is"
     text = f"{model}@{after.live} {verb} live in {release.environment}"
@@ -225,7 +225,7 @@ def _describe_release(release: "Release") -> str:
     return text + "."
 
 
-def _describe_unattended(result: "Unattended") -> Iterator[RenderableType]:
+def _describe_unattended(result: Unattended) -> Iterator[RenderableType]:
     if result.verdict:
         yield from describe_verdict(result.verdict)
     if result.skipped:
@@ -234,7 +234,7 @@ def _describe_unattended(result: "Unattended") -> Iterator[RenderableType]:
         yield _describe_release(result.release)
 
 
-def _describe_decision(decision: "Decision") -> Iterator[RenderableType]:
+def _describe_decision(decision: Decision) -> Iterator[RenderableType]:
     advice = {
         "none": "no reason to retrain",
         "ask for labels": "needs new labels; add some of its recent inputs with `vlops data add`",

@@ -85,7 +85,7 @@ def search(
         typer.echo(note, err=True)
 
 
-def describe_indexing(done: "Indexing") -> Iterator[str]:
+def describe_indexing(done: Indexing) -> Iterator[str]:
     yield from (f"Skipped {name}: {why}" for name, why in done.skipped.items())
     if suffixes := Counter(Path(name).suffix.lower() or "no extension" for name in done.ignored):
         counts = ", ".join(f"{suffix} ({count:,})" for suffix, count in suffixes.most_common())
@@ -96,7 +96,7 @@ def describe_indexing(done: "Indexing") -> Iterator[str]:
     )
 
 
-def describe_results(results: "Results") -> Iterator[RenderableType]:
+def describe_results(results: Results) -> Iterator[RenderableType]:
     # Not a table, which would fold the long paths that are there to be copied.
     for hit in results.hits:
         places = _some([*hit.files, *hit.records])

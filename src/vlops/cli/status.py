@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 HEADER = ("version", "role", "requests", "errors", "p95 ms", "queue ms", "batch", "conf.", "drift")
 
 
-def describe_status(status: "Status") -> list[RenderableType]:
+def describe_status(status: Status) -> list[RenderableType]:
     return [part for one in status.environments for part in _environment(one)]
 
 
-def _environment(status: "EnvironmentStatus") -> Iterator[RenderableType]:
+def _environment(status: EnvironmentStatus) -> Iterator[RenderableType]:
     places = [f"gRPC at {address} is {state}" for address, state in status.replicas.items()]
     others = {"HTTP": status.http, "Prometheus": status.prometheus}
     places += [f"{name} at {address}" for name, address in others.items() if address and places]
@@ -43,7 +43,7 @@ def _environment(status: "EnvironmentStatus") -> Iterator[RenderableType]:
         yield f"Alert {alert['alertname']}: {' '.join(filter(None, about))}"
 
 
-def _row(status: "VersionStatus") -> list[str]:
+def _row(status: VersionStatus) -> list[str]:
     def figure(value: float | None, style: str) -> str:
         if value is None:
             return "-" if status.requests == 0 else "unknown"
@@ -61,7 +61,7 @@ def _row(status: "VersionStatus") -> list[str]:
     ]
 
 
-def _notes(status: "ModelStatus") -> Iterator[str]:
+def _notes(status: ModelStatus) -> Iterator[str]:
     model, state = status.model, status.state
     if status.disagreeing:
         yield f"{model} is not served as recorded by {', '.join(status.disagreeing)}."

@@ -3,9 +3,10 @@
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import batched
 from typing import Protocol
 
 from rich.console import Console
@@ -47,3 +48,11 @@ def progress(title: str, total: int) -> Iterator[Advance]:
 
     with bar:
         yield advance
+
+
+def batched_with_progress[T](title: str, items: Collection[T], size: int) -> Iterator[Sequence[T]]:
+    if items:
+        with progress(title, len(items)) as advance:
+            for some in batched(items, size):
+                yield some
+                advance(len(some))

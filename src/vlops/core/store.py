@@ -94,14 +94,14 @@ class Store:
             with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as trash:
                 path.rename(Path(trash, path.name))
 
-    def remote(self, key: str) -> "tuple[AbstractFileSystem, str]":
+    def remote(self, key: str) -> tuple[AbstractFileSystem, str]:
         """The remote's file system, and the key's address on it."""
         filesystem, root = self._remote_root
         filesystem.invalidate_cache()
         return filesystem, f"{root}/store/{key}"
 
     @cached_property
-    def _remote_root(self) -> "tuple[AbstractFileSystem, str]":
+    def _remote_root(self) -> tuple[AbstractFileSystem, str]:
         import fsspec
         from dvc.config import NoRemoteError
         from dvc.repo import Repo

@@ -52,7 +52,7 @@ class Dataset:
         return dataset_folder(self.project, self.name) / self.file
 
     @property
-    def previous(self) -> "Dataset | None":
+    def previous(self) -> Dataset | None:
         older = (d for d in reversed(versions(self.project, self.name)) if d.number < self.number)
         return next(older, None)
 

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from itertools import batched
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from vlops.core.batching import batched
 from vlops.core.errors import RefusedError
 from vlops.core.files import atomic, digest_of
 from vlops.core.images import check_file_size
@@ -68,7 +68,7 @@ class Item:
         self.fault = type(error)
         self.reject(describe(error))
 
-    def reject_like(self, other: "Item") -> None:
+    def reject_like(self, other: Item) -> None:
         self.reject(f"like {other.place}, where {other.reason}")
 
     @property

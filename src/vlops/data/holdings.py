@@ -41,7 +41,7 @@ def index_path(dataset: Dataset) -> Path:
 def index_is_right(dataset: Dataset) -> bool:
     try:
         return np.array_equal(np.load(index_file(dataset)), _make_index(dataset.path))
-    except (ValueError, EOFError):
+    except ValueError, EOFError:
         return False
 
 

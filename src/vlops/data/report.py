@@ -35,7 +35,7 @@ def write_report(
     path: Path,
     title: str,
     subject: Subject,
-    findings: Sequence["Finding"],
+    findings: Sequence[Finding],
     delivery: Delivery | None = None,
     leaks: Sequence[tuple[str, list[str]]] = (),
 ) -> None:

@@ -50,7 +50,7 @@ class Thing:
 class Scene:
     image: str
     things: list[Thing]
-    partner: "Scene | None"
+    partner: Scene | None
 
 
 def random_scene(rng: random.Random) -> list[Thing]:

@@ -77,7 +77,11 @@ def write_records(path: Path, records: Sequence[Record]) -> None:
 def read_records(path: Path, fields: Sequence[str] = ()) -> Iterator[Record]:
     with pq.ParquetFile(path) as file:
         for batch in file.iter_batches(BATCH, columns=list(fields) or None):
-            yield from map(Record, *(_column(batch, field) for field in dataclasses.fields(Record)))
+            yield from map(
+                Record,
+                *(_column(batch, field) for field in dataclasses.fields(Record)),
+                strict=True,
+            )
 
 
 def _column(batch: pa.RecordBatch, field: dataclasses.Field) -> Iterable[Any]:

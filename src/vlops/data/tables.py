@@ -115,7 +115,7 @@ class Subject:
                 number,
                 record.split,
                 region.label,
-                *map(truediv, region.box, (record.size or ()) * 2),
+                *map(truediv, region.box, (record.size or ()) * 2, strict=False),
                 min(region.box[2] - region.box[0], region.box[3] - region.box[1]),
                 any(_cuts_word(record.wording or "", at) for span in region.spans for at in span),
                 region.crowd,

@@ -73,7 +73,7 @@ def to_numbers(value: Any, what: str, count: int | None = None) -> list[float]:
         numbers = [*map(_number, items if isinstance(items, list | tuple) else [items])]
         if count in (None, len(numbers)) and all(map(math.isfinite, numbers)):
             return numbers
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     wanted = "a number" if count == 1 else f"{count or 'only'} numbers"
     raise RefusedError(f"{what} should be {wanted}, not {reprlib.repr(value)}")

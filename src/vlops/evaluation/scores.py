@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vlops.core.batching import batched
 from vlops.core.code import code_digest
 from vlops.core.errors import RefusedError
 from vlops.core.files import digest_of

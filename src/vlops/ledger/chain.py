@@ -118,7 +118,7 @@ class Ledger:
             connection.execute(sql.insert(ENTRIES).values(astuple(entry)))
         return entry
 
-    def take_over(self, source: "Ledger") -> None:
+    def take_over(self, source: Ledger) -> None:
         """Become the same ledger as `source`, row for row. This one must be unused, or be it."""
         with self.locked(), self._connection() as connection:
             rows, own = source._rows(), self._rows()

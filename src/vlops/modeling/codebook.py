@@ -89,7 +89,9 @@ class Codebook(ImageEncoder):
         return self._pixels_of(levels + (levels.round() - levels).detach())
 
     def _one_hot(self, digits: Tensor) -> Tensor:
-        return torch.cat(list(map(F.one_hot, digits.unbind(dim=-1), self._levels)), dim=-1)
+        return torch.cat(
+            list(map(F.one_hot, digits.unbind(dim=-1), self._levels, strict=True)), dim=-1
+        )
 
     def _levels_of(self, pixels: Tensor) -> Tensor:
         shares = self.encoder(pixels).float().flatten(2).transpose(1, 2).sigmoid()

@@ -23,7 +23,7 @@ class Sight:
     classes: Tensor | None = None
     mask: Tensor | None = None
 
-    def select(self, rows: Tensor) -> "Sight":
+    def select(self, rows: Tensor) -> Sight:
         parts = (None if part is None else part[rows] for part in (self.classes, self.mask))
         return Sight(self.features[rows], self.boxes[rows], *parts)
 

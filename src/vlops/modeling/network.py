@@ -37,7 +37,7 @@ class Network(nn.Module):
     scales = SCALES
     # The cosine that stands for even odds of a match, before any training.
     even_cosine = 0.0
-    word_alignment: "WordAlignment | None"
+    word_alignment: WordAlignment | None
     cells: Tensor
 
     def __init__(self, architecture: Architecture, encoder: ImageEncoder) -> None:

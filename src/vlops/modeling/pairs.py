@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -12,11 +12,9 @@ from vlops.modeling.fusion import Fused
 from vlops.modeling.network import Network
 from vlops.modeling.stack import Stream
 
-N = TypeVar("N", bound=Network)
-
 
 @dataclass
-class Pairs(Generic[N]):
+class Pairs[N: Network]:
     """Each text with the image that `image_index` names. Heads share what is computed here."""
 
     network: N

@@ -35,7 +35,7 @@ ALIGNMENT_WIDTH = 64
 class Asker(nn.Module):
     """What is one head's own, below the head itself."""
 
-    def __init__(self, network: "Querying", head: str) -> None:
+    def __init__(self, network: Querying, head: str) -> None:
         super().__init__()
         settings = network.settings
         self.queries = None if head in FINDERS else nn.Embedding(settings.answers, network.width)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,12 +12,10 @@ from torch import Tensor
 from vlops.core.recipes import Masking
 from vlops.modeling.corruption import Vocabulary, choose_regions, mask_tokens, same_tags, swap_half
 from vlops.modeling.embedders import Sight
-from vlops.modeling.network import Wired
-from vlops.modeling.pairs import N, Pairs, boxes_of_tokens
+from vlops.modeling.network import Network, Wired
+from vlops.modeling.pairs import Pairs, boxes_of_tokens
 from vlops.modeling.stack import ABSENT, Stream
 from vlops.modeling.writing import Writing
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -60,10 +58,10 @@ class Batch:
     segments: Tensor | None = None
     written: Tensor | None = None
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return _each(self, lambda tensor: tensor.to(device, non_blocking=True))
 
-    def pinned(self) -> "Batch":
+    def pinned(self) -> Batch:
         """A GPU can copy this while it computes."""
         return _each(self, Tensor.pin_memory)
 
@@ -99,7 +97,7 @@ class Lesson:
     calls: Iterator[int] = field(default_factory=count)
     _drawn: dict[str, Any] = field(default_factory=dict)
 
-    def once(self, name: str, draw: Callable[[], T]) -> T:
+    def once[T](self, name: str, draw: Callable[[], T]) -> T:
         if name not in self._drawn:
             self._drawn[name] = draw()
         return self._drawn[name]
@@ -110,7 +108,7 @@ Push = Callable[[str, Tensor], Tensor]
 
 
 @dataclass
-class Reading(Generic[N]):
+class Reading[N: Network]:
     network: N
     lesson: Lesson
     push: Push | None = None

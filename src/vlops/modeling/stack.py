@@ -23,7 +23,7 @@ class Stream:
     states: Tensor
     mask: Tensor | None = None
 
-    def select(self, rows: Tensor) -> "Stream":
+    def select(self, rows: Tensor) -> Stream:
         if self is ABSENT:
             return self
         mask = None if self.mask is None else self.mask[rows]
@@ -36,7 +36,7 @@ class Stream:
             return torch.ones_like(self.states[..., 0], dtype=torch.bool)
         return self.mask
 
-    def followed_by(self, other: "Stream") -> "Stream":
+    def followed_by(self, other: Stream) -> Stream:
         states = torch.cat([self.states, other.states], dim=1)
         return Stream(states, torch.cat([self.real, other.real], dim=1))
 

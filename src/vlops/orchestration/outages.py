@@ -2,21 +2,18 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from vlops.core.errors import VlopsError
 
 TIMEOUTS = (10, 60)  # Seconds to connect, and to read.
 LONGEST_OUTAGE = 600
 
-T = TypeVar("T")
-
 
 class UnreachableError(VlopsError):
     """The server is down, which may pass."""
 
 
-def wait_for(look: Callable[[], T | None], seconds_between: float) -> T:
+def wait_for[T](look: Callable[[], T | None], seconds_between: float) -> T:
     """The first thing that `look` finds."""
     answered = time.monotonic()
     while True:

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
-from vlops.core.batching import batched
 from vlops.core.errors import RefusedError, UsageError, VlopsError
 from vlops.core.files import atomic
 from vlops.core.project import Project

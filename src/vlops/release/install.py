@@ -6,7 +6,6 @@ import platform
 import shutil
 import subprocess
 import sys
-import sysconfig
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -25,9 +24,11 @@ TRITON_IMAGE = "nvcr.io/nvidia/tritonserver:24.10-py3"
 OLDEST_GLIBC = (2, 35)
 # Under numpy 2 this Triton hands a model zeros in place of its inputs.
 NUMPY = "numpy==1.26.4"
+# That numpy has no wheels for a later one. uv finds such a Python, or else downloads it.
+PYTHON = ">=3.11,<3.13"
 # Installed at the versions that vlops itself runs, so that what was scored is what is served.
 LIBRARIES = ("onnxruntime", "pi-heif", "pillow", "prometheus-client", "pydantic", "tokenizers")
-PYTHON = sysconfig.get_python_version()
+ABOUT_PYTHON = "import sysconfig; print(*sysconfig.get_config_vars('VERSION', 'LIBDIR'))"
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,22 @@ class Triton:
 
     @property
     def home(self) -> Path:
-        return self.venv / f"lib/python{PYTHON}/site-packages/pytriton/tritonserver"
+        [packages] = self.venv.glob("lib/python3.*/site-packages")
+        return packages / "pytriton/tritonserver"
+
+    @property
+    def python(self) -> Path:
+        return self.venv / "bin/python"
+
+    @property
+    def libraries(self) -> Path:
+        """A link to the folder that has libpython."""
+        return self.venv / "libpython"
 
     @property
     def variables(self) -> dict[str, str]:
         """What makes Triton's Python backend find this environment, and libpython."""
-        libraries = (sysconfig.get_config_var("LIBDIR"), os.environ.get("LD_LIBRARY_PATH"))
+        libraries = (str(self.libraries), os.environ.get("LD_LIBRARY_PATH"))
         return {
             "PATH": f"{self.venv / 'bin'}:{os.environ.get('PATH', os.defpath)}",
             "LD_LIBRARY_PATH": ":".join(filter(None, libraries)),
@@ -64,35 +75,51 @@ def install_triton(gpu: bool | None = None) -> Triton:
     for_gpu = has_gpu() if gpu is None else gpu
     swaps = {"onnxruntime": "onnxruntime-gpu[cuda,cudnn]"} if for_gpu else {}
     requirements = [NUMPY, *(f"{swaps.get(name, name)}=={version(name)}" for name in LIBRARIES)]
-    python = str(Path(sys.executable).resolve())
     cache = user_cache_path("vlops")
-    venv = cache / f"triton-{digest_of([python, TRITON_WHEEL, requirements])[:12]}"
-    if not venv.exists():
+    triton = Triton(cache / f"triton-{digest_of([TRITON_WHEEL, PYTHON, requirements])[:12]}")
+    # It is a link, so the environment is also made again if its Python has been removed.
+    if not triton.python.exists():
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / "triton.lock"):
-            if not venv.exists():
-                log.info("Downloading Triton and its libraries to %s. This happens once.", venv)
-                with atomic(venv) as draft:
+            if not triton.python.exists():
+                log.info(
+                    "Downloading Triton and its libraries to %s, and Python 3.12 if neither that "
+                    "nor 3.11 is installed. This happens once.",
+                    triton.venv,
+                )
+                with atomic(triton.venv) as draft:
                     _build(Triton(draft), requirements)
-    return Triton(venv)
+    return triton
 
 
 def _build(triton: Triton, requirements: list[str]) -> None:
-    pip: list[str | Path] = [triton.venv / "bin/python", "-I", "-m", "pip", "install", "--quiet"]
-    _run(sys.executable, "-m", "venv", triton.venv)
+    _run(sys.executable, "-m", "uv", "venv", "--no-project", "--python", PYTHON, triton.venv)
+    release, libraries = _run(triton.python, "-I", "-c", ABOUT_PYTHON).split(maxsplit=1)
+    if not Path(libraries, f"libpython{release}.so.1.0").exists():
+        raise VlopsError(
+            f"Triton needs libpython{release}, which is not in {libraries}. Install it, or run "
+            f"`{sys.executable} -m uv python install 3.12`. Then run the command again."
+        )
+    triton.libraries.symlink_to(libraries)
+    # pip rather than uv, so that the user's package index and certificates apply.
+    pip = (sys.executable, "-m", "pip", "--python", triton.python, "install", "--quiet")
     _run(*pip, *requirements)
     _run(*pip, "--no-deps", TRITON_WHEEL)
-    stub = triton.home / f"python_backend_stubs/{PYTHON}/triton_python_backend_stub"
+    stub = triton.home / f"python_backend_stubs/{release}/triton_python_backend_stub"
     shutil.copy(stub, triton.home / "backends/python")
 
 
-def _run(*command: str | Path) -> None:
-    done = subprocess.run(command, capture_output=True, text=True)
+def _run(*command: str | Path) -> str:
+    # With packages on PYTHONPATH, pip would take them for installed.
+    variables = os.environ | {"PYTHONPATH": ""}
+    done = subprocess.run(command, capture_output=True, text=True, env=variables)
     if done.returncode:
         raise VlopsError(
             f"Triton could not be installed:\n{(done.stdout + done.stderr).strip()[-1000:]}\n"
-            "Check that pip can reach its package index, then run the command again."
+            "Check that pip can reach its package index, and that Python 3.11 or 3.12 is installed "
+            "or can be downloaded. Then run the command again."
         )
+    return done.stdout.strip()
 
 
 def _check_platform() -> None:

@@ -41,10 +41,12 @@ def lines(checks: Iterable[Check]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for title, group in groups.items():
         yield title
-        yield from (f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in group)
+        yield from (
+            f"  {'  '.join(map(str.ljust, row, widths, strict=True))}".rstrip() for row in group
+        )
 
 
-def write_report(verdict: "Verdict", path: Path) -> None:
+def write_report(verdict: Verdict, path: Path) -> None:
     changes = {
         (check.task, check.metric, check.slice): (check.value - check.baseline, check)
         for check in verdict.checks

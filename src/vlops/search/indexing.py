@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vlops.core.batching import batched_with_progress
 from vlops.core.errors import RefusedError, unknown
 from vlops.core.files import require_space
 from vlops.core.images import decode_with_orientation
 from vlops.core.preprocessing import squash
+from vlops.core.progress import batched_with_progress
 from vlops.core.project import Project
 from vlops.data.facts import Facts, measure_picture
 from vlops.data.fingerprints import erased_copies

@@ -98,7 +98,7 @@ class Examples:
         records = [task.varied(self._records[row], self._labels, random) for row in rows]
         if augment.join > 1 and task.joins_texts:
             for number, row in enumerate(rows):
-                others = random.permutation(self._records.about_same_image(row))
+                others = random.permutation(self._records.about_same_image(row)).tolist()
                 more = (self._records[other] for other in others[: random.integers(augment.join)])
                 records[number] = joined(records[number], more, self._model.tokenizer)
         images = sorted({image for record in records for image in record.images})

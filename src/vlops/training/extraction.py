@@ -7,12 +7,12 @@ texts of a frozen CLIP or SigLIP checkpoint are stored the same way, under their
 import logging
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import batched
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vlops.core.batching import batched
 from vlops.core.files import digest_of, require_space, write_json
 from vlops.core.preprocessing import Wording, to_pixels
 from vlops.core.progress import progress

@@ -6,7 +6,7 @@ negatives, masks and means are those of the whole batch, and no objective knows 
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
@@ -20,8 +20,6 @@ from vlops.modeling.network import Network
 from vlops.modeling.reading import Lesson
 from vlops.modeling.stack import Stream
 from vlops.training.ranks import rank, world_size
-
-T = TypeVar("T")
 
 
 def in_pieces(network: Network, phase: Phase, lesson: Lesson) -> Any:
@@ -45,7 +43,7 @@ class InPieces:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._network, name)
 
-    def for_head(self, head: str) -> "InPieces":
+    def for_head(self, head: str) -> InPieces:
         return InPieces(self._network.for_head(head), self._size, self._calls)
 
     def look(self, stored: Tensor) -> Tensor:
@@ -90,7 +88,7 @@ class InPieces:
 
         return self.by_rows(image_index, compute)
 
-    def by_rows(self, whole: Tensor, compute: Callable[[Tensor], T]) -> T:
+    def by_rows[T](self, whole: Tensor, compute: Callable[[Tensor], T]) -> T:
         count, device = len(whole), whole.device
         share = math.ceil(count / world_size())
         # The last row is repeated to make the shares equal, and its repeats are dropped again.

@@ -45,7 +45,7 @@ class Scripts:
             return {}
         concepts = self._concepts(features)[image_index]
         openings = script.openings(cue, [text.ids for text in texts], list(concepts))
-        rows, mask = pad(list(map(script.continued, openings, replies)))
+        rows, mask = pad(list(map(script.continued, openings, replies, strict=True)))
         starts = np.array(list(map(len, openings)))[:, None]
         written = mask & (np.arange(mask.shape[1]) >= starts)
         return {"ids": rows[..., 0], "segments": rows[..., 1], "mask": mask, "written": written}

@@ -4,13 +4,12 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer
 
-from vlops.core.batching import batched
 from vlops.core.errors import RefusedError
 from vlops.core.preprocessing import Wording, to_tokens
 from vlops.core.project import Project

@@ -53,7 +53,7 @@ class Source:
     # The names that its entries have had so far, to which `--columns` can refer.
     columns: set[str] = field(default_factory=set)
 
-    def beside(self, path: Path) -> "Source":
+    def beside(self, path: Path) -> Source:
         return Source(path, self.options, self.notes)
 
     @cached_property

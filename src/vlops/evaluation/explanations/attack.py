@@ -5,7 +5,7 @@ Its score is a similarity, though the paper calls it a distance. Lower is less b
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,15 +17,13 @@ from vlops.evaluation.explanations.encoder import TextEncoder
 
 KS = (5, 10, 15)
 
-T = TypeVar("T")
-
 
 class Probe(NamedTuple):
     photo: str
     question: str
 
 
-def evenly(items: Sequence[T], most: int) -> list[T]:
+def evenly[T](items: Sequence[T], most: int) -> list[T]:
     """No more than `most`, spread over all of them."""
     taken = min(most, len(items))
     return [items[number * len(items) // taken] for number in range(taken)]

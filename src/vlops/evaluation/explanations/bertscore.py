@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn import functional as F
 
-from vlops.core.batching import batched_with_progress
+from vlops.core.progress import batched_with_progress
 from vlops.evaluation.explanations.encoder import TextEncoder
 
 EXAMPLES_AT_ONCE = 256

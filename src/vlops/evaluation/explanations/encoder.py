@@ -1,6 +1,7 @@
 """A pretrained model of the BERT family, reading plain texts."""
 
 from collections.abc import Sequence
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,6 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from vlops.core.batching import batched
 from vlops.core.errors import UsageError
 from vlops.core.preprocessing import Wording, pad, to_tokens
 from vlops.modeling.encoders.backbones import load_transformers_model

@@ -7,8 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from vlops.core.batching import batched_with_progress
-from vlops.core.progress import progress
+from vlops.core.progress import batched_with_progress, progress
 from vlops.evaluation.explanations.encoder import TextEncoder, token_batch
 from vlops.evaluation.explanations.settings import StudySettings
 from vlops.training.device import best_device

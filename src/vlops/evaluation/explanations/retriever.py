@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from transformers import AutoConfig
 
 from vlops.core.architecture import Vision
-from vlops.core.batching import batched_with_progress
 from vlops.core.preprocessing import to_pixels
+from vlops.core.progress import batched_with_progress
 from vlops.evaluation.explanations.encoder import token_batch
 from vlops.modeling.encoders.aligned import AlignedImages, AlignedTexts, aligned_tokenizer
 from vlops.training.device import best_device

@@ -160,7 +160,7 @@ def _predictions(
         questions = (_probe(record).question for record in records)
         answers = predictor.predict(list(zip(questions, explanations, strict=True)))
         results = ({"answers": [{"answer": answer}]} for answer in answers)
-        figures[source] = _mean(list(map(TASK.is_right, records, results)))
+        figures[source] = _mean(list(map(TASK.is_right, records, results, strict=True)))
     return figures
 
 
