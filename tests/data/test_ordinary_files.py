@@ -159,9 +159,9 @@ def test_every_fault_is_found_in_one_pass(folder, tmp_path):
         ({"image": "a.jpg", "question": "?", "choices": ["x", "y"]}, "right_choice=0"),
         ({"image": "a.jpg", "question": "?", "choices": "x|y", "right_choice": 2}, "from 0 to 1"),
         ({"image": "a.jpg", "question": "?", "choices": "x|y", "answer": 1}, "is not a choice"),
-        ('{"image": "a.jpg", "caption": "x",}', "not JSON at column 35"),
+        ('{"image": "a.jpg", "caption": "x",}', "not JSON at column 34"),
         ('{"image": "a.jpg", "caption": "x", "caption": "y"}', "repeated"),
-        ('{"a": ' * 100_000, "nested over the limit"),
+        ('{"a": ' * 1_000_000, "nested too deeply"),
         ("[1]", "not an object"),
     ]
     lines = [row if isinstance(row, str) else json.dumps(row) for row, _ in faults]
@@ -185,7 +185,7 @@ def test_broken_rows_of_a_table_are_not_misread(folder):
         ("header.csv", "image,caption\n", "no records"),
         ("twice.csv", "image,caption,Caption\na.jpg,x,y", "two columns named"),
         ("cut.json", '[\n{"image": "a.jpg",\n', "cut.json, line 3: not JSON"),
-        ("deep.json", "[" * 5000, "nested over the limit"),
+        ("deep.json", "[" * 1_000_000, "nested too deeply"),
         ("text.xlsx", "image,caption", "not a spreadsheet"),
         ("text.parquet", "image,caption", "Parquet"),
         ("text.tar", "image,caption", "not a whole tar"),

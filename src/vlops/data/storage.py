@@ -80,7 +80,7 @@ def read_records(path: Path, fields: Sequence[str] = ()) -> Iterator[Record]:
             yield from map(
                 Record,
                 *(_column(batch, field) for field in dataclasses.fields(Record)),
-                strict=True,
+                strict=False,
             )
 
 

@@ -37,7 +37,7 @@ def json_lines(source: Source) -> Iterator[Entry]:
 def json_problem(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"not JSON at column {error.colno}: {error.msg}"
-    return "nested over the limit of 900 levels" if type(error) is RecursionError else str(error)
+    return "nested too deeply" if type(error) is RecursionError else str(error)
 
 
 def json_items(source: Source) -> Iterator[Entry]:
