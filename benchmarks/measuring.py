@@ -19,6 +19,8 @@ from vlops.training.device import best_device, uses_bf16
 DEVICE = best_device()
 ON_GPU = DEVICE.type == "cuda"
 SIZE = "base" if ON_GPU else "small"
+# Ends a result's name, so that each kind of machine keeps its own.
+WHERE = f" ({torch.cuda.get_device_name()})" if ON_GPU else " (AVX-512)" * uses_bf16(DEVICE)
 
 
 class Measured(NamedTuple):
@@ -78,7 +80,7 @@ def compare(
 ) -> None:
     """Record the rates at which each did `count` things. Ours did `work` operations in all."""
     record(
-        f"{name}, on an {torch.cuda.get_device_name()}" if ON_GPU else name,
+        name + WHERE,
         ours=count / ours.seconds,
         peer=count / peer.seconds,
         unit=f"{unit}/s",

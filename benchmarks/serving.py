@@ -23,6 +23,7 @@ import serving_peer
 import tritonclient.grpc
 import tritonclient.http
 from building import newest_versions
+from measuring import WHERE
 from results import record
 
 from vlops import api
@@ -111,7 +112,7 @@ def start_peer(server, paths: list[str], precision: str) -> None:
 def report(name: str, ours: float, peer: float, **more: float) -> None:
     command = "python benchmarks/serving.py PROJECT MODEL"
     figures = {"ours": ours, "peer": peer, "unit": "requests/s", "ratio": ours / peer}
-    record(name, **figures, target="2x", command=command, **more)
+    record(name + WHERE, **figures, target="2x", command=command, **more)
 
 
 def through_triton(server, versions: dict, requests: list[Request], title: str) -> None:
