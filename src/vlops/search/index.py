@@ -189,7 +189,7 @@ def create_index(path: Path) -> None:
 def open_index(path: Path) -> Iterator[Index]:
     address = f"{path.absolute().as_uri()}?mode=rw"
     try:
-        with closing(sqlite3.connect(address, LOCK_WAIT_SECONDS, uri=True)) as connection:
+        with closing(sqlite3.connect(address, timeout=LOCK_WAIT_SECONDS, uri=True)) as connection:
             [format] = connection.execute("PRAGMA user_version").fetchone()
             if format > FORMAT:
                 raise VlopsError(f"The index {path} is from a newer vlops. Upgrade vlops.")
