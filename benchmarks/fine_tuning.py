@@ -24,7 +24,7 @@ from vlops.orchestration.stages import run_stage
 from vlops.training.device import uses_bf16
 
 EPOCHS, BATCH = 5, 32
-RECORDS = 1024 if ON_GPU else 128
+RECORDS = 1024 if ON_GPU else 96
 # VQA-X has about one question for a photo, and e-SNLI-VE about fourteen hypotheses.
 FOR_A_PHOTO = (1, 14)
 
@@ -48,7 +48,7 @@ class Explainer(torch.nn.Module):
         text = description.architecture.text
         options = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0)
         # On a CPU in bf16, fused attention's backward pass is the slower.
-        options["attn_implementation"] = "sdpa" if ON_GPU else "eager"
+        options["attn_implementation"] = "eager" if uses_bf16(DEVICE) and not ON_GPU else "sdpa"
         self.gpt2 = transformers.GPT2LMHeadModel.from_pretrained(
             description.folder(text.backbone, root), add_cross_attention=True, **options
         )

@@ -40,7 +40,9 @@ def speed(project: api.Project, flickr: Path) -> None:
     peer = transformers.OwlViTForObjectDetection.from_pretrained(OWL_VIT).eval()
 
     def ours(photo: bytes, sentences: list[list[str]]) -> object:
-        return runtime.answer([Request(None, [photo], texts) for texts in sentences])
+        results = runtime.answer([Request(None, [photo], texts) for texts in sentences])
+        assert all(isinstance(one, dict) for one in results), results
+        return results
 
     @torch.inference_mode()
     def theirs(photo: bytes, sentences: list[list[str]]) -> object:

@@ -1,11 +1,11 @@
 """Timing vlops and a peer: at `small` on a CPU, and at `base` where there is a GPU."""
 
 import multiprocessing
-import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -35,7 +35,9 @@ def timed(work: Callable[[], Any]) -> Measured:
     started = time.perf_counter()
     result = work()
     torch.accelerator.synchronize() if ON_GPU else None
-    seconds, kib = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    seconds = time.perf_counter() - started
+    # `getrusage` would start from the parent's peak.
+    kib = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     return Measured(seconds, (torch.cuda.max_memory_allocated() / 2**30 or kib / 2**20), result)
 
 

@@ -10,6 +10,7 @@ from statistics import fmean
 
 import torch
 from building import newest_versions
+from measuring import DEVICE, WHERE
 from results import record
 from serving_peer import Eager
 
@@ -20,10 +21,14 @@ from vlops.export.graphs import ImageGraph
 from vlops.modeling.model import load_model
 from vlops.serving.runtime import Runtime
 from vlops.tasks import TASKS
+from vlops.training.device import uses_bf16
 from vlops.training.features import Encoder
 
 
 def main(folder: Path) -> None:
+    if not uses_bf16(DEVICE):
+        print("This machine has no bf16, so there is nothing to compare.")
+        return
     project, task = api.Project(folder), TASKS["retrieval"]
     version = newest_versions(project, "flickr")["float32"]
     runtime = Runtime(project.store.fetch(version.bundle_key))
@@ -31,7 +36,7 @@ def main(folder: Path) -> None:
     encoder = Encoder.of(project, model.description.architecture, model.description.revisions)
     graph, sessions = ImageGraph(model, [task.head], folder), runtime.graphs._sessions
     graph.frozen.forward = lambda some: torch.tensor(encoder.encode_pixels(some.numpy())).float()
-    sessions["image"], runtime.graphs._one_core = Eager(graph, sessions["image"].get_inputs()), None
+    sessions["image"], runtime.graphs._one_core = Eager(graph), None
 
     graphs, encode = for_task(runtime, task.name, ImageStore(project))
     records = task.select(api.open_dataset(project, "flickr8k").records("test"))
@@ -40,7 +45,7 @@ def main(folder: Path) -> None:
         ours = 100 * fmean(score.value for score in scores if score.metric == metric)
         exact = 100 * version.scores[task.name][metric]
         record(
-            f"Features in bf16, {metric}",
+            f"Features in bf16, {metric}{WHERE}",
             ours=ours,
             peer=exact,
             unit="%",

@@ -6,9 +6,9 @@ It times the model's newest version of each precision, on photos of its test set
 They are promoted in `local`, so use a project that serves nobody.
 """
 
+import base64
 import json
 import shutil
-import site
 import subprocess
 import sys
 import tempfile
@@ -27,7 +27,6 @@ from measuring import WHERE
 from results import record
 
 from vlops import api
-from vlops.core.code import PACKAGE
 from vlops.data.shards import ImageStore
 from vlops.orchestration.local import keep_freed_memory
 from vlops.orchestration.stages import run_stage
@@ -102,9 +101,9 @@ def start_peer(server, paths: list[str], precision: str) -> None:
     folder = Path(server.deployment.repository, f"eager-{precision}")
     (folder / "1").mkdir(parents=True, exist_ok=True)
     (folder / "config.pbtxt").write_text(PEER)
-    shutil.copy(serving_peer.__file__, folder / "1/model.py")
-    imports = [str(PACKAGE.parent), *site.getsitepackages()]
-    (folder / "1/paths.json").write_text(json.dumps([imports, [*paths, precision]]))
+    shutil.copy(Path(__file__).with_name("serving_relay.py"), folder / "1/model.py")
+    command = [sys.executable, serving_peer.__file__, *paths, precision]
+    (folder / "1/command.json").write_text(json.dumps(command))
     connect(server.deployment.project).load(folder.name)
     shutil.rmtree(folder)
 
@@ -146,8 +145,10 @@ def as_commands(version, paths: list[str], request: Request, title: str) -> None
         line = {"task": request.task, "image": [str(photo)], "text": request.texts}
         file.write_text(json.dumps(line))
         ours = [sys.executable, "-m", "vlops", "-C", paths[0], "predict", version.ref, "--input"]
-        commands = [*ours, file], [sys.executable, serving_peer.__file__, file, *paths]
-        run = partial(subprocess.run, check=True, capture_output=True)
+        commands = [*ours, file], [sys.executable, serving_peer.__file__, *paths]
+        parts = pack(request.task, request.images, request.texts).ravel()
+        batch = json.dumps([[base64.b64encode(part).decode() for part in parts]])
+        run = partial(subprocess.run, input=batch, text=True, check=True, capture_output=True)
         rates = [send(run, [command], 1)[0] for command in commands]
     report(f"Predicting {title}, command line, one request", *rates)
 

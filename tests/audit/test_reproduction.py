@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from audit.histories import deliver, original
 from support import vlops
@@ -36,11 +38,15 @@ def test_a_child_is_restored_with_its_parent_and_an_erased_photo_is_named(traine
     recorded["provenance"]["validate"]["plan"]["scored_on"]["data"] = [more.ref]
     for stage in ("pretrain", "finetune"):
         recorded["provenance"][stage]["plan"]["phases"][0]["data"] = [more.ref]
+    # As if it had been fine-tuned in bf16, and pretraining had had nothing to do.
+    recorded["provenance"]["finetune"]["bf16"] = True
+    del recorded["provenance"]["pretrain"]["device"]
     add_version(ledger, "shop", "child", checkpoint="child", parent="shop@1", **recorded)
     erased = min(more.images("train"))
     api.take_down(trained, erased, apply=True)
 
     def only_plan(copy, stage):
+        assert os.environ["VLOPS_FLOAT32"] == "0"
         plan = make_plans(copy, "shop", read_models(copy)["shop"])[stage]
         facts = parent.provenance[stage] | {"plan": plan}
         write_json(stage_folder(copy, "shop", stage) / "provenance.json", facts)

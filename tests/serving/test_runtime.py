@@ -6,6 +6,7 @@ import pytest
 from vlops.core.errors import RefusedError, UsageError
 from vlops.core.preprocessing import to_tokens
 from vlops.serving.bundle import bundle_digest, verify_bundle
+from vlops.serving.graphs import Graphs
 from vlops.serving.runtime import MAX_TEXT_CHARACTERS, Request, Runtime
 
 
@@ -28,6 +29,18 @@ def test_an_answer_is_the_same_alone_and_in_a_batch(runtime, photos):
     [alone], batched = runtime.answer([mine]), runtime.answer([*others, mine])[-1]
     for key in ("image_embeddings", "text_embeddings", "match"):
         np.testing.assert_allclose(batched[key], alone[key], atol=1e-4)
+
+
+def test_requests_about_one_photo_share_its_encoding(runtime, photos, monkeypatch):
+    requests = [Request("retrieval", [photos[n]], [f"{n} red circles"]) for n in (0, 1, 0)]
+    alone = [runtime.answer([one])[0]["image_embeddings"] for one in requests]
+    counts, encode = [], Graphs.encode_pixels
+    monkeypatch.setattr(
+        Graphs, "encode_pixels", lambda own, some: counts.append(len(some)) or encode(own, some)
+    )
+    together = [result["image_embeddings"] for result in runtime.answer(requests)]
+    np.testing.assert_allclose(together, alone, atol=1e-4)
+    assert counts == [2]
 
 
 def test_a_bad_request_fails_alone(runtime, photos):

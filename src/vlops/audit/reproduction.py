@@ -66,13 +66,12 @@ def reproduce_version(project: Project, ref: str, folder: Path | None = None) ->
             _restore(project, ledger, version, draft)
 
     copy, then, now = Project(folder), {}, {}
+    finetuned = version.provenance["finetune"]
     for stage in TRAINING:
         recorded = version.provenance[stage]
         with patch.dict(os.environ, VLOPS_LEDGER=""):
-            os.environ["VLOPS_FLOAT32"] = "0" if recorded.get("bf16") else "1"
-            if recorded.get("device") == "cpu":
-                os.environ["OMP_NUM_THREADS"] = str(recorded["threads"])
-                os.environ["VLOPS_PROCESSES"] = str(recorded["processes"])
+            # Features are extracted on the way to pretraining, even if that has nothing to do.
+            os.environ |= _as_on(recorded if "device" in recorded else finetuned)
             run(copy, stage)
         again = read_json(stage_folder(copy, version.model, stage) / PROVENANCE)
         then[stage], now[stage] = conditions(recorded), conditions(again)
@@ -80,6 +79,16 @@ def reproduce_version(project: Project, ref: str, folder: Path | None = None) ->
     return Reproduction(
         version.ref, folder, version.checkpoint, obtained, erased, changes(then, now)
     )
+
+
+def _as_on(recorded: dict[str, Any]) -> dict[str, str]:
+    """The variables that make a stage compute as it did. A GPU's bf16 was not always recorded."""
+    bf16 = recorded.get("bf16", recorded.get("device") == "cuda")
+    variables = {"VLOPS_FLOAT32": "0" if bf16 else "1"}
+    if recorded.get("device") == "cpu":
+        variables["OMP_NUM_THREADS"] = str(recorded["threads"])
+        variables["VLOPS_PROCESSES"] = str(recorded["processes"])
+    return variables
 
 
 def _restore(project: Project, ledger: Ledger, version: Version, folder: Path) -> None:

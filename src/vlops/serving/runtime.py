@@ -112,12 +112,17 @@ class Runtime:
 
     def _run(self, task: Task, requests: Sequence[_Accepted]) -> list[Result]:
         graphs = self.graphs.serving(task.name)
-        images = iter(graphs.encode_pixels([one for r in requests for one in r.pixels]))
+        # Several requests are often about one photo.
+        distinct = {one.tobytes(): one for request in requests for one in request.pixels}
+        images = dict(zip(distinct, graphs.encode_pixels(list(distinct.values())), strict=True))
         wordings = [task.wordings(request.texts) for request in requests]
         texts = iter(graphs.encode_texts([one for some in wordings for one in some]))
         queries = [
             Query(
-                list(islice(images, len(r.pixels))), list(islice(texts, len(w))), r.texts, r.sizes
+                [images[one.tobytes()] for one in r.pixels],
+                list(islice(texts, len(w))),
+                r.texts,
+                r.sizes,
             )
             for r, w in zip(requests, wordings, strict=True)
         ]
