@@ -31,14 +31,14 @@ sizes:
     finetune: {steps: 1500, batch_size: 32, learning_rate: 2e-3}
 
   small:
-    vision: {backbone: facebook/dinov2-small, grid: 8}
+    vision: {backbone: facebook/dinov2-small}
     text: {backbone: sentence-transformers/all-MiniLM-L6-v2, layers: 2, frozen_layers: 2, max_tokens: 128}
     width: 192
     heads: 6
     fusion_layers: 2
-    queries: {layers: 1, things: cells}
+    queries: {layers: 1, things: cells, merge: 2}
     dropout: 0
-    pretrain: {steps: 4000, max_epochs: 10, batch_size: 16, learning_rate: 1e-3}
+    pretrain: {steps: 5000, max_epochs: 10, batch_size: 16, learning_rate: 1e-3}
     finetune: {steps: 500, max_epochs: 10, batch_size: 16, learning_rate: 3e-4}
 
   base:
