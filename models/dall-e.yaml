@@ -22,7 +22,7 @@ sizes:
     # With four heads it mixes up the things of a text.
     heads: 8
     pretrain: {steps: 6000, batch_size: 16, learning_rate: 3e-3}
-    finetune: {steps: 2000, batch_size: 32, learning_rate: 4e-3, weight_decay: 0.2}
+    finetune: {steps: 4000, batch_size: 32, learning_rate: 4e-3, weight_decay: 0.2}
 
   small:
     vision: {image_size: 64, grid: 8}

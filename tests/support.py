@@ -11,7 +11,7 @@ def vlops(*args, expect=0, **options):
     command = [sys.executable, "-m", "vlops", *map(str, args)]
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == expect, done.stdout + done.stderr
-    assert "Traceback" not in done.stderr, done.stderr
+    assert "Traceback" not in done.stderr and "nanobind" not in done.stderr, done.stderr
     return done
 
 

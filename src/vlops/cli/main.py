@@ -48,11 +48,17 @@ def options(
     context.obj = folder
 
 
+def _skip_last_collection() -> None:
+    # Torch's kernel compiler would print a page of leaks if its objects were left.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     # Libraries and records stay alive by the million, and Python would search them for cycles
     # again and again, and once more at exit. That is a third of the time that imports take.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     # Where Jupyter has installed it, jsonschema spends a second on this parser, which nothing uses.
     sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
     log = logging.getLogger("vlops")
