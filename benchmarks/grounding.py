@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from building import newest_versions
 from mdetr import test_photos
 from PIL import Image
 from results import record
@@ -27,7 +28,8 @@ TIMED_PHOTOS = 20
 def speed(project: api.Project, flickr: Path) -> None:
     """From a photo's bytes and its five sentences' phrases, to each phrase's best box."""
     torch.set_num_threads(CORES)
-    task, runtime = TASKS["grounding"], Runtime(project.root / "runs/mdetr/export/bundle")
+    bundle = project.store.fetch(newest_versions(project, "mdetr")["float32"].bundle_key)
+    task, runtime = TASKS["grounding"], Runtime(bundle)
     records, files = (
         task.select(api.open_dataset(project, "phrases").records("test")),
         ImageStore(project),
