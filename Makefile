@@ -38,11 +38,7 @@ bench: $(WORK)/scored
 	$(BENCH)/reranking.py $(WORK)/flickr
 	$(BENCH)/generation.py $(DATA) $(WORK)/nlx
 	$(BENCH)/grounding.py $(DATA) $(WORK)/mdetr
-	$(BENCH)/serving.py $(WORK)/flickr flickr
-	$(BENCH)/serving.py $(WORK)/mdetr mdetr
-	$(BENCH)/serving.py $(WORK)/unit unit
-	$(BENCH)/serving.py $(WORK)/nlx/captions captions
-	$(BENCH)/serving.py $(WORK)/nlx/explanations explanations
+	$(BENCH)/serving.py $(DATA) $(addprefix $(WORK)/,flickr mdetr unit nlx/* others/*)
 	$(BENCH)/tables.py
 
 # Trains and scores the models that `bench` times.
@@ -51,6 +47,7 @@ $(WORK)/scored: | $(INSTALLED)
 	$(BENCH)/mdetr.py $(DATA) $(WORK)/mdetr
 	$(BENCH)/unit.py $(DATA) $(WORK)/unit
 	$(BENCH)/nlx.py $(DATA) $(WORK)/nlx
+	$(BENCH)/serving_models.py $(WORK)
 	touch $@
 
 wheel: $(INSTALLED)

@@ -1,6 +1,6 @@
 """The commands that are run most often, timed whole, start-up included.
 
-    python benchmarks/commands.py DATA_FOLDER [PHOTOS]
+    python benchmarks/commands.py DATA
 
 "Check and extract" is `vlops data add` and then `vlops run extract`, which runs the contracts, with
 the default recipe at `small` on Flickr8k. Its photos have five captions each.
@@ -24,7 +24,7 @@ from vlops.core.recipes import read_models, resolve_recipe
 from vlops.orchestration.init import init_project
 
 record = partial(results.record, unit="s", command="python benchmarks/commands.py DATA")
-PHOTOS = 2000
+PHOTOS = (1000, 7600)
 # A few steps of the tiny model: what is timed with it is start-up and bookkeeping.
 TINY = ("--set=size=tiny", "--set=pretrain.steps=2", "--set=finetune.steps=2")
 
@@ -63,7 +63,7 @@ def add(root: Path, flickr: Path, numbers: range) -> float:
 
 def new_data(flickr: Path, scratch: Path, photos: int) -> None:
     """Starting again is timed on the first delivery alone, which understates it by 5%."""
-    project = init_project(scratch / "small")
+    project = init_project(scratch / str(photos) / "small")
     for name in resolve_recipe(project, "small", read_models(project)["small"]).checkpoints:
         locate(name, project.root)  # Downloads are not timed.
     again, more = (
@@ -98,4 +98,5 @@ if __name__ == "__main__":
     flickr8k = Path(sys.argv[1], "flickr8k").resolve()
     with tempfile.TemporaryDirectory() as folder:
         overheads(flickr8k, Path(folder))
-        new_data(flickr8k, Path(folder), int(sys.argv[2]) if sys.argv[2:] else PHOTOS)
+        for count in PHOTOS:
+            new_data(flickr8k, Path(folder), count)

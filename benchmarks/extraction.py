@@ -25,12 +25,13 @@ from vlops.core.files import file_digest
 from vlops.core.pretrained import locate, revision_of
 from vlops.core.recipes import resolve_recipe
 from vlops.training.device import mixed_precision, uses_bf16
-from vlops.training.extraction import BATCH_ROWS, extract_features
+from vlops.training.extraction import extract_features
 from vlops.training.features import Encoder
 
 # At `base`, few recipes have a backbone that is frozen and is no detector.
 RECIPE = "nlx-gpt" if ON_GPU else "albef"
 COUNTS = (1024, 8000) if ON_GPU else (32, 480)
+PEERS_BATCH = 128 if ON_GPU else 8
 # Ours, the peer's and the target. Without bf16 in the hardware, only the first is run.
 PRECISIONS = [
     ("float32", "float32", "never slower"),
@@ -71,7 +72,7 @@ def peer(root: Path, photos: list[Path]) -> Measured:
         model = getattr(model, "vision_model", model).to(DEVICE).eval()
         loader = DataLoader(
             photos,
-            BATCH_ROWS[DEVICE.type],
+            PEERS_BATCH,
             collate_fn=partial(prepared, processor),
             num_workers=min(8, os.cpu_count() // 2),
             pin_memory=ON_GPU,

@@ -1,6 +1,7 @@
 """Timing vlops and a peer: at `small` on a CPU, and at `base` where there is a GPU."""
 
 import multiprocessing
+import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -36,9 +37,20 @@ def timed(work: Callable[[], Any]) -> Measured:
     result = work()
     torch.accelerator.synchronize() if ON_GPU else None
     seconds = time.perf_counter() - started
-    # `getrusage` would start from the parent's peak.
-    kib = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    return Measured(seconds, (torch.cuda.max_memory_allocated() / 2**30 or kib / 2**20), result)
+    return Measured(seconds, torch.cuda.max_memory_allocated() / 2**30 or peak_gib(), result)
+
+
+def peak_gib(process: int | str = "self") -> float:
+    """`getrusage` would start from the parent's peak."""
+    return int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
+
+
+def timed_command(command: list[Any], stdin: Any = None) -> Measured:
+    """GNU time stands between, or the peak would start from that of this process."""
+    run = partial(subprocess.run, stdin=stdin, capture_output=True, text=True)
+    seconds, _, done = timed(partial(run, ["time", "--format=\\n%M", *command]))
+    assert done.returncode == 0, done.stderr
+    return Measured(seconds, int(done.stderr.split()[-1]) / 2**20, done.stdout)
 
 
 def apart(work: Callable[..., Any], *args: Any) -> Any:

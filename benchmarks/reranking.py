@@ -24,12 +24,12 @@ from vlops.tasks import TASKS, retrieval
 COMMAND = "python benchmarks/reranking.py PROJECT"
 
 
-def main(folder: Path, photos: int = 200) -> None:
-    project, task = Project(folder), TASKS["retrieval"]
+def compare(project: Project, precision: str, photos: int = 200) -> None:
+    task = TASKS["retrieval"]
     records = task.select(api.open_dataset(project, "flickr8k").records("test"))
     chosen = sorted({one.images[0] for one in records})[:photos]
     records = [one for one in records if one.images[0] in chosen]
-    runtime = Runtime(project.store.fetch(newest_versions(project, "flickr")["float32"].bundle_key))
+    runtime = Runtime(project.store.fetch(newest_versions(project, "flickr")[precision].bundle_key))
     graphs, encode = for_task(runtime, task.name, ImageStore(project))
     runtime.replay_golden()  # So that neither side pays for the graphs' first run.
     started = time.perf_counter()
@@ -46,7 +46,7 @@ def main(folder: Path, photos: int = 200) -> None:
         }
 
     (seconds, ours), (all_seconds, theirs) = map(evaluate, (retrieval.SHORTLIST, len(records)))
-    title = f"Re-ranking, {len(chosen)} photos"
+    title = f"Re-ranking, {len(chosen)} photos, {precision}"
     record(
         f"{title}: time",
         ours=seconds,
@@ -69,4 +69,5 @@ def main(folder: Path, photos: int = 200) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    for precision in ("float32", "int8"):
+        compare(Project(Path(sys.argv[1])), precision)

@@ -16,7 +16,7 @@ def record(
     ratio: float | None,
     target: str,
     command: str,
-    **more: float | None,
+    **more: float | str | None,
 ) -> None:
     """Save and print one row. A `ratio` above 1 is in our favour."""
     figures = {"ours": ours, "peer": peer, "unit": unit, "ratio": ratio, **more}

@@ -1,44 +1,62 @@
 """Each of a model's tasks beside the same weights in eager PyTorch, through each interface.
 
-    python benchmarks/serving.py PROJECT MODEL
+    python benchmarks/serving.py DATA PROJECT...
 
-It times the model's newest version of each precision, on photos of its test set, all different.
-They are promoted in `local`, so use a project that serves nobody.
+It times the newest version of each precision of a project's first model. The texts are those of its
+records, and the photos are Flickr8k's test photos, all different. The versions are promoted in
+`local`, so use projects that serve nobody.
 """
 
 import base64
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
+import psutil
 import serving_peer
 import tritonclient.grpc
 import tritonclient.http
 from building import newest_versions
-from measuring import WHERE
+from measuring import (
+    DEVICE,
+    WHERE,
+    operations,
+    peak_gib,
+    share_of_limit,
+    timed,
+    timed_command,
+)
 from results import record
 
 from vlops import api
-from vlops.data.shards import ImageStore
+from vlops.ledger.chain import Ledger
+from vlops.ledger.versions import list_versions
 from vlops.orchestration.local import keep_freed_memory
-from vlops.orchestration.stages import run_stage
 from vlops.release.environments import connect
 from vlops.release.holds import hold
 from vlops.release.repository import MAX_BATCH_SIZE
-from vlops.serving.bundle import Manifest
 from vlops.serving.runtime import Request, Runtime, _close
-from vlops.serving.triton.protocol import PARTS, pack, to_array
+from vlops.serving.triton.protocol import PARTS, pack, to_array, worker_name
 from vlops.tasks import TASKS
+from vlops.training.device import uses_bf16
 
 CLIENTS, REQUESTS, ALONE = 16, 48, 8
+# What ends a result's name, the protocol, and the numbers of clients and requests.
+LOADS = (
+    ("", "grpc", CLIENTS, REQUESTS),
+    (", HTTP", "http", CLIENTS, REQUESTS),
+    (", one client", "grpc", 1, ALONE),
+)
+# The peer lowers its precision too, if the CPU gives it a way to.
+PEERS = {"float32": "float32", "int8": "bf16" if uses_bf16(DEVICE) else "float32"}
 PEER = f"""
 backend: "python"
 max_batch_size: {MAX_BATCH_SIZE}
@@ -49,14 +67,14 @@ output [{{name: "result", data_type: TYPE_STRING, dims: 1}}]
 """
 
 
-def held_out_requests(project, version, count, name="retrieval") -> list[Request]:
-    task, files = TASKS[name], ImageStore(project)
+def requests_for(project, version, name: str, photos: list[bytes]) -> list[Request]:
+    task, images = TASKS[name], iter(photos)
     datasets = (api.open_dataset(project, ref) for ref in version.datasets["evaluate"])
-    records = task.select([one for dataset in datasets for one in dataset.records("test")])
-    by_photo = {one.images: one for one in records}
+    records = task.select([one for dataset in datasets for one in dataset.records()])
+    asked = list({one.images or one.id: one for one in records}.values())[-REQUESTS:]
     return [
-        Request(name, list(map(files.read, one.images[: task.images_asked])), task.request(one))
-        for _, one in sorted(by_photo.items())[:count]
+        Request(name, list(islice(images, task.images_asked)), list(map(str, texts)))
+        for texts in islice(cycle(task.requests(asked)), REQUESTS)
     ]
 
 
@@ -108,77 +126,105 @@ def start_peer(server, paths: list[str], precision: str) -> None:
     shutil.rmtree(folder)
 
 
-def report(name: str, ours: float, peer: float, **more: float) -> None:
-    command = "python benchmarks/serving.py PROJECT MODEL"
+def report(name: str, ours: float, peer: float, **more: float | str | None) -> None:
+    command = "python benchmarks/serving.py DATA PROJECT"
     figures = {"ours": ours, "peer": peer, "unit": "requests/s", "ratio": ours / peer}
-    record(name + WHERE, **figures, target="2x", command=command, **more)
+    record(name, **figures, target="2x", command=command, **more)
 
 
-def through_triton(server, versions: dict, requests: list[Request], title: str) -> None:
-    peers = asker(server, "grpc", None, "float32")(requests[0])
-    assert _close(asker(server, "grpc", versions["float32"])(requests[0]), peers, 0.01)
-    for way, protocol, clients, some in (
-        ("gRPC", "grpc", CLIENTS, requests),
-        ("HTTP", "http", CLIENTS, requests),
-        ("gRPC, one client", "grpc", 1, requests[:ALONE]),
-    ):
+def memory_of(*words: str) -> float:
+    """The peak of the process, among those started from here, with these words in its command."""
+    [process] = (
+        one
+        for one in psutil.Process().children(recursive=True)
+        if all(word in " ".join(one.cmdline()) for word in words)
+    )
+    return peak_gib(process.pid)
+
+
+def through_triton(server, versions, gates, requests, title: str, work: float) -> None:
+    theirs = asker(server, "grpc", None, "float32")(requests[0])
+    assert _close(asker(server, "grpc", versions["float32"])(requests[0]), theirs, 0.01)
+
+    def measure(ask, clients: int, count: int) -> tuple[float, float]:
+        send(ask, requests[-2:], clients)
+        return send(ask, requests[:count], clients)
+
+    for way, protocol, *load in LOADS:
+        peers = {PEERS[precision] for precision in versions}
+        rates = {peer: measure(asker(server, protocol, None, peer), *load) for peer in peers}
         for precision, version in versions.items():
-            sides = asker(server, protocol, version), asker(server, protocol, None, precision)
-            for ask in sides:
-                send(ask, some[:4], clients)
-            (ours, our_p99), (rate, p99) = (send(ask, some, clients) for ask in sides)
-            report(f"Serving {title}, {precision}, {way}", ours, rate, p99=our_p99, peer_p99=p99)
+            rate, p99 = measure(asker(server, protocol, version), *load)
+            peer_rate, peer_p99 = rates[PEERS[precision]]
+            report(
+                f"Serving {title}{WHERE}, {precision}{way}",
+                rate,
+                peer_rate,
+                p99=p99,
+                peer_p99=peer_p99,
+                ours_gib=memory_of(worker_name(version.model, version.number)),
+                peer_gib=memory_of(serving_peer.__file__, PEERS[precision]),
+                matmul_share=share_of_limit(work, 1 / rate),
+                gate=gates.get(precision),
+            )
 
 
-def from_python(paths: list[str], requests: list[Request], title: str) -> None:
+def from_python(runtimes, requests: list[Request], title: str) -> None:
     rates = []
-    for runtime in (Runtime(Path(paths[1])), serving_peer.eager_runtime(*paths)):
-        runtime.answer(requests[:2])
-        rates.append(CLIENTS * send(runtime.answer, [requests[:CLIENTS]], 1)[0])
-    report(f"Predicting {title}, Python, a batch of {CLIENTS}", *rates)
+    for runtime in runtimes:
+        runtime.answer(requests[-2:])
+        rates.append(CLIENTS / timed(partial(runtime.answer, requests[:CLIENTS])).seconds)
+    report(f"Predicting {title}{WHERE}", *rates)
 
 
 def as_commands(version, paths: list[str], request: Request, title: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        photo, file = Path(folder, "photo"), Path(folder, "requests.jsonl")
-        photo.write_bytes(request.images[0])
-        line = {"task": request.task, "image": [str(photo)], "text": request.texts}
-        file.write_text(json.dumps(line))
-        ours = [sys.executable, "-m", "vlops", "-C", paths[0], "predict", version.ref, "--input"]
-        commands = [*ours, file], [sys.executable, serving_peer.__file__, *paths]
+        photos = [Path(folder, str(number)) for number in range(len(request.images))]
+        for photo, data in zip(photos, request.images, strict=True):
+            photo.write_bytes(data)
+        line = {"task": request.task, "image": list(map(str, photos)), "text": request.texts}
+        (file := Path(folder, "requests.jsonl")).write_text(json.dumps(line))
+        predict = ["-m", "vlops", "-C", paths[0], "predict", version.ref, "--input", file]
+        ours = timed_command([sys.executable, *predict])
         parts = pack(request.task, request.images, request.texts).ravel()
-        batch = json.dumps([[base64.b64encode(part).decode() for part in parts]])
-        run = partial(subprocess.run, input=batch, text=True, check=True, capture_output=True)
-        rates = [send(run, [command], 1)[0] for command in commands]
-    report(f"Predicting {title}, command line, one request", *rates)
+        file.write_text(json.dumps([[base64.b64encode(part).decode() for part in parts]]))
+        with file.open() as batch:
+            peer = timed_command([sys.executable, serving_peer.__file__, *paths], batch)
+    name, rates = f"Predicting {title}{WHERE}, command line", (1 / ours.seconds, 1 / peer.seconds)
+    report(name, *rates, ours_gib=ours.gib, peer_gib=peer.gib)
 
 
-def main(folder: str, model: str) -> None:
-    project = api.Project.find(folder)
-    run_stage(project, "register", model)
-    versions = newest_versions(project, model)
-    full = versions["float32"]
+def time_model(project: api.Project, photos: list[bytes]) -> None:
+    versions = newest_versions(project, list_versions(Ledger.of(project))[0].model)
+    full, gates = versions["float32"], {}
     assert {one.checkpoint for one in versions.values()} == {full.checkpoint}
     stored = map(project.store.fetch, (full.bundle_key, full.checkpoint_key))
-    paths, recipe = list(map(str, (project.root, *stored))), full.provenance["register"]
-    requests = {
-        f"{recipe['plan']['settings']['recipe']} {task}": held_out_requests(
-            project, full, REQUESTS, task
-        )
-        for task in Manifest.read(Path(paths[1])).tasks
-    }
-    keep_freed_memory()
+    paths = list(map(str, (project.root, *stored)))
+    recipe = full.provenance["register"]["plan"]["settings"]["recipe"]
+    runtimes = Runtime(Path(paths[1])), serving_peer.eager_runtime(*paths)
     with api.running_triton(project, free_ports=True) as server:
-        for precision, version in versions.items():
+        for precision, version in sorted(versions.items()):
+            if version is not full:
+                gates[precision] = api.run_gate(project, version.ref).outcome
             api.promote(project, version.ref, waiver="a benchmark")
             hold(project, version.ref, "local", precision)
-            start_peer(server, paths, precision)
-        for title, some in requests.items():
-            through_triton(server, versions, some, title)
-    title, some = next(iter(requests.items()))
-    from_python(paths, some, title)
-    as_commands(full, paths, some[0], title)
+        for peer in {PEERS[precision] for precision in versions}:
+            start_peer(server, paths, peer)
+        for task in runtimes[0].manifest.tasks:
+            requests, title = requests_for(project, full, task, photos), f"{task}, {recipe}"
+            from_python(runtimes, requests, title)
+            work = operations(partial(runtimes[1].answer, requests[-4:])) / 4
+            through_triton(server, versions, gates, requests, title, work)
+            as_commands(full, paths, requests[0], title)
+
+
+def main(data: Path, *folders: Path) -> None:
+    names = (data / "flickr8k/Flickr_8k.testImages.txt").read_text().split()[: 2 * REQUESTS]
+    photos = [(data / "flickr8k/images" / name).read_bytes() for name in names]
+    keep_freed_memory()
+    for folder in folders:
+        time_model(api.Project.find(folder), photos)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*map(Path, sys.argv[1:]))

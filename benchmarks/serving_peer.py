@@ -3,7 +3,7 @@
     python benchmarks/serving_peer.py PROJECT BUNDLE CHECKPOINT PRECISION
 
 Each line of its input is a batch of requests, as the base64 of their parts, and gets a line of
-results. Beside an int8 bundle it lowers its precision too, to bf16, if the CPU has that.
+results. PRECISION is float32 or bf16.
 """
 
 import base64
@@ -22,7 +22,6 @@ from vlops.serving.bundle import Manifest
 from vlops.serving.runtime import Request, Runtime
 from vlops.serving.triton.protocol import unpack
 from vlops.tasks import TASKS
-from vlops.training.device import best_device, uses_bf16
 
 
 class Eager:
@@ -49,7 +48,7 @@ def eager_runtime(root, bundle, checkpoint, precision="float32"):
         table = network.words(network.writable)
         network.logits = lambda states: torch.nn.functional.linear(states, table).float()
     heads = [TASKS[task].head for task in Manifest.read(Path(bundle)).tasks]
-    bf16 = precision == "int8" and uses_bf16(best_device())
+    bf16 = precision == "bf16"
     graphs = {graph.name: Eager(graph, bf16) for graph in graphs_of(model, heads, Path(root))}
     with patch("vlops.serving.graphs.open_graph", lambda file, *_: graphs[file.stem]):
         runtime = Runtime(Path(bundle), "cpu")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 from results import record
-from serving import held_out_requests, send
+from serving import requests_for, send
 
 from vlops import api
 from vlops.ledger.chain import Ledger
@@ -48,7 +48,9 @@ def mebibytes(process):
 def memory(project, server, versions):
     api.promote(project, versions[-1].ref, waiver="a benchmark")
     client, triton, sizes = connect(project), psutil.Process(server.process.pid), []
-    requests = list(islice(cycle(held_out_requests(project, versions[-1], 200)), REQUESTS))
+    photos = [file.read_bytes() for file in sorted(project.root.glob("scenes/images/*"))[:200]]
+    some = requests_for(project, versions[-1], "retrieval", photos)
+    requests = list(islice(cycle(some), REQUESTS))
     # The first round is not counted: buffers grow to fit the largest batch.
     for _ in range(1 + ROUNDS):
         send(lambda request: client.ask(versions[-1].model, request), requests)

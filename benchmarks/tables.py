@@ -2,6 +2,7 @@
 
 A table follows a line `<!-- PATTERN => CELLS -->`. It has a row for each result whose name matches
 the pattern. CELLS is a format string, of the result's fields and the pattern's groups.
+`{also[HTTP][ours]}` is a field of the result whose name goes on with ", HTTP".
 """
 
 import json
@@ -34,10 +35,17 @@ def fields_of(result: dict) -> dict[str, str]:
 def filled(page: str) -> str:
     results = json.loads((ROOT / "benchmarks/results.json").read_text())
 
+    def also(result: dict) -> dict[str, dict[str, str]]:
+        start = result["name"] + ", "
+        others = (one for one in results if one["name"].startswith(start))
+        return {one["name"].removeprefix(start): fields_of(one) for one in others}
+
     def table(found: re.Match) -> str:
         head, pattern, cells = found.groups()
         rows = [
-            f"| {Formatter().vformat(cells, name.groups(''), fields_of(result))} |\n"
+            Formatter().vformat(
+                f"| {cells} |\n", name.groups(""), fields_of(result) | {"also": also(result)}
+            )
             for result in results
             if (name := re.fullmatch(pattern, result["name"]))
         ]

@@ -43,6 +43,20 @@ def test_requests_about_one_photo_share_its_encoding(runtime, photos, monkeypatc
     assert counts == [2]
 
 
+def test_labels_that_come_again_are_encoded_once(runtime, photos, monkeypatch):
+    batches = [["red", "blue", "red"], ["green", "blue"], ["red"]]
+    fresh = [Runtime(runtime.folder).graphs.encode_texts(texts) for texts in batches]
+    encoded, encode = [], Graphs.encode_texts
+    monkeypatch.setattr(
+        Graphs, "encode_texts", lambda own, some: encoded.append(some) or encode(own, some)
+    )
+    for texts, expected in zip(batches, fresh, strict=True):
+        [result] = runtime.answer([Request("retrieval", photos[:1], texts)])
+        embeddings = [one.embedding for one in expected]
+        np.testing.assert_allclose(result["text_embeddings"], embeddings, atol=1e-4)
+    assert encoded == [["red", "blue"], ["green"], ["red"]]
+
+
 def test_a_bad_request_fails_alone(runtime, photos):
     good = Request("vqa", photos[:1], ["How many?"])
     bad = [

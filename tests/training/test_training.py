@@ -1,15 +1,19 @@
 import json
 import logging
 import re
+from functools import partial
 
+import numpy as np
 import pytest
 import timm
 import torch
 
 from vlops.core.architecture import Vision
+from vlops.core.preprocessing import to_pixels
 from vlops.core.recipes import resolve_recipe
 from vlops.data.importing import add_dataset
 from vlops.data.scenes import write_scenes
+from vlops.data.shards import ImageStore
 from vlops.modeling.model import Description
 from vlops.orchestration.init import init_project
 from vlops.training import loop, resume
@@ -113,3 +117,16 @@ def test_features_are_made_once_for_each_image(shop, caplog):
     assert "10 new images, of 40" in caplog.text
     assert (features.read(images[:30]) == early).all()
     assert Encoder(shop, encoder.vision, {"backbone": "second"}).key != encoder.key
+
+
+def test_batches_encoded_side_by_side_keep_their_images(shop, request):
+    folder = shop.root / "shared"
+    timm.models.save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
+    encoder = Encoder(shop, Vision(backbone="shared", image_size=64), {"shared": "first"})
+    images = sorted(add_dataset(shop, "photos", shop.root / "scenes/labels.jsonl").dataset.images())
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    features = extract_features(encoder, set(images)).read(images)
+    assert torch.get_num_threads() == 2
+    pixels = np.stack([to_pixels(ImageStore(shop).read(image), 64) for image in images])
+    np.testing.assert_allclose(features, encoder.encode_pixels(pixels), rtol=2e-3, atol=1e-5)

@@ -33,7 +33,7 @@ def quantize_image_graph(path: Path, pixels: NDArray[np.uint8]) -> None:
     model = onnx.load(path)
     make_input_shape_fixed(model.graph, "pixels", list(inputs["pixels"].shape))
     model = optimize(model, input_size_limit=LARGEST_CONSTANT, output_size_limit=LARGEST_CONSTANT)
-    model = optimize(rewrite(model, [pattern.RewriteRule(_unmasked, _softmax, _masks_nothing)]))
+    model = optimize(rewrite(model, [pattern.RewriteRule(_masked, _unmasked, _masks_nothing)]))
     del model.graph.value_info[:]
     logging.disable(logging.WARNING)  # It advises a preparation that has just been done.
     try:
@@ -51,15 +51,13 @@ def quantize_image_graph(path: Path, pixels: NDArray[np.uint8]) -> None:
             )
 
 
-def _unmasked(op: Any, scores: Any, mask: Any) -> Any:
-    """Attention as torch exports it: a mask, and a guard against rows that are masked whole."""
-    weights = op.Softmax(op.Add(scores, mask), axis=-1)
-    return op.Where(op.IsNaN(weights), pattern.ANY_VALUE, weights)
+def _masked(op: Any, scores: Any, mask: Any) -> Any:
+    return op.Softmax(op.Add(scores, mask), axis=-1)
 
 
 def _masks_nothing(_: Any, scores: Any, mask: Any) -> bool:
     return mask.const_value is not None and not mask.const_value.numpy().any()
 
 
-def _softmax(op: Any, scores: Any, mask: Any) -> Any:
+def _unmasked(op: Any, scores: Any, mask: Any) -> Any:
     return op.Softmax(scores, axis=-1)

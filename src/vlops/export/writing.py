@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from onnxscript.rewriter import pattern, rewrite
 from torch import Tensor
 
 from vlops.core.errors import RefusedError
@@ -45,6 +46,9 @@ def write_graph(graph: Graph, path: Path) -> None:
             cause = str(error.__cause__ or error).splitlines()[0]
             raise RefusedError(f"The {graph.name} graph cannot be exported: {cause}") from None
     assert program is not None
+    if graph.kind == "image":
+        # An image always has its first token, so attention never finds a row that is masked whole.
+        rewrite(program.model, [pattern.RewriteRule(_guarded_softmax, _softmax)])
     proto = program.model_proto
     proto.ir_version = IR_VERSION
     # The exporter's notes hold source paths, which would leak and would change the digest.
@@ -81,3 +85,12 @@ def _fault(graph: Graph, session: Any, inputs: Sequence[Tensor]) -> str | None:
         if not gap <= TOLERANCE * max(1, np.abs(wanted).max()):
             return f"gives {name} that is {gap:.2g} from the model's."
     return None
+
+
+def _guarded_softmax(op: Any, scores: Any) -> Any:
+    weights = _softmax(op, scores)
+    return op.Where(op.IsNaN(weights), pattern.ANY_VALUE, weights)
+
+
+def _softmax(op: Any, scores: Any) -> Any:
+    return op.Softmax(scores, axis=-1)

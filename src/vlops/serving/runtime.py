@@ -2,10 +2,9 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,12 @@ from numpy.typing import NDArray
 
 from vlops.core.errors import RefusedError, UsageError, VlopsError, unknown
 from vlops.core.images import decode_image
-from vlops.core.preprocessing import squash
+from vlops.core.preprocessing import Wording, squash
 from vlops.serving.bundle import GOLDEN_IMAGE, Manifest, bundle_digest
 from vlops.serving.graphs import Graphs
 from vlops.serving.sessions import Device
 from vlops.tasks import TASKS
-from vlops.tasks.base import Query, Result, Task
+from vlops.tasks.base import Encoded, Query, Result, Task
 
 MAX_IMAGES = 64
 MAX_TEXTS = 256
@@ -38,11 +37,16 @@ class Request:
     texts: Sequence[str] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class _Image:
+    pixels: NDArray[np.uint8]
+    size: tuple[int, int]
+
+
 @dataclass(frozen=True)
 class _Accepted:
     task: Task
-    pixels: list[NDArray[np.uint8]]
-    sizes: list[tuple[int, int]]
+    images: list[_Image]
     texts: Sequence[str]
 
 
@@ -52,14 +56,17 @@ class Runtime:
         self.manifest = Manifest.read(folder)
         self.digest = bundle_digest(folder)
         self.graphs = Graphs(folder, self.manifest, device)
+        self._last_texts: dict[Task, dict[Wording, Encoded]] = {}
 
     def answer(self, requests: Sequence[Request]) -> list[Result | VlopsError]:
         """Answer requests as one batch. A bad request gets an error and harms no other."""
         outcomes: dict[int, Result | VlopsError] = {}
         accepted: dict[int, _Accepted] = {}
+        # Several requests are often about one photo.
+        decode = cache(self._decode)
         for row, request in enumerate(requests):
             try:
-                accepted[row] = self._accept(request)
+                accepted[row] = self._accept(request, decode)
             except VlopsError as error:
                 outcomes[row] = error
         for task in {request.task for request in accepted.values()}:
@@ -78,7 +85,7 @@ class Runtime:
                     f"export, which used {self.manifest.libraries}. Install those versions."
                 )
 
-    def _accept(self, request: Request) -> _Accepted:
+    def _accept(self, request: Request, decode: Callable[[bytes], _Image]) -> _Accepted:
         task = self._task(request.task)
         images, texts = len(request.images), len(request.texts)
         if not task.accepts(images, texts):
@@ -92,15 +99,17 @@ class Runtime:
             )
         check_texts(request.texts)
         task.check(request.texts)
-        pixels, sizes = [], []
+        decoded = []
         for number, data in enumerate(request.images, 1):
             try:
-                picture = decode_image(data)
+                decoded.append(decode(bytes(data)))
             except RefusedError as error:
                 raise RefusedError(f"Image {number}: {error}") from None
-            pixels.append(squash(picture, self.manifest.image_size))
-            sizes.append(picture.size)
-        return _Accepted(task, pixels, sizes, request.texts)
+        return _Accepted(task, decoded, request.texts)
+
+    def _decode(self, data: bytes) -> _Image:
+        picture = decode_image(data)
+        return _Image(squash(picture, self.manifest.image_size), picture.size)
 
     def _task(self, name: str | None) -> Task:
         tasks = self.manifest.tasks
@@ -112,17 +121,16 @@ class Runtime:
 
     def _run(self, task: Task, requests: Sequence[_Accepted]) -> list[Result]:
         graphs = self.graphs.serving(task.name)
-        # Several requests are often about one photo.
-        distinct = {one.tobytes(): one for request in requests for one in request.pixels}
+        distinct = {one: one.pixels for request in requests for one in request.images}
         images = dict(zip(distinct, graphs.encode_pixels(list(distinct.values())), strict=True))
         wordings = [task.wordings(request.texts) for request in requests]
-        texts = iter(graphs.encode_texts([one for some in wordings for one in some]))
+        texts = self._encode_texts(task, [one for some in wordings for one in some])
         queries = [
             Query(
-                [images[one.tobytes()] for one in r.pixels],
-                list(islice(texts, len(w))),
+                [images[one] for one in r.images],
+                [texts[one] for one in w],
                 r.texts,
-                r.sizes,
+                [one.size for one in r.images],
             )
             for r, w in zip(requests, wordings, strict=True)
         ]
@@ -131,6 +139,16 @@ class Runtime:
             if any(text.truncated for text in query.texts):
                 result["truncated"] = True
         return results
+
+    def _encode_texts(self, task: Task, texts: Sequence[Wording]) -> dict[Wording, Encoded]:
+        """The last batch's are kept, since a client sends the same labels with every image."""
+        known = self._last_texts.get(task, {})
+        new = [text for text in dict.fromkeys(texts) if text not in known]
+        known = known | dict(
+            zip(new, self.graphs.serving(task.name).encode_texts(new), strict=True)
+        )
+        self._last_texts[task] = wanted = {text: known[text] for text in texts}
+        return wanted
 
 
 def check_texts(texts: Sequence[str]) -> None:

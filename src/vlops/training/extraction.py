@@ -5,12 +5,15 @@ texts of a frozen CLIP or SigLIP checkpoint are stored the same way, under their
 """
 
 import logging
+import math
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import batched
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from vlops.core.files import digest_of, require_space, write_json
@@ -25,7 +28,9 @@ from vlops.training.features import Encoder
 log = logging.getLogger(__name__)
 
 SHARD_ROWS = 1024
-BATCH_ROWS = {"cpu": 8, "cuda": 128}
+BATCH_ROWS = {"cpu": 4, "cuda": 128}
+# The most batches that a CPU encodes at once.
+SIDE_BY_SIDE = 4
 # Each holds a batch of decoded images, or a shard's rows.
 READERS, WRITERS = min(os.cpu_count() or 1, 12), 3
 
@@ -62,12 +67,13 @@ def _extract(
     log.info("Extracting features of %d new %s, of %d in all", len(missing), kind, len(digests))
     shards = list(batched(missing, SHARD_ROWS))
     inputs = map_ahead(read, (some for shard in shards for some in batched(shard, size)), READERS)
+    outputs = _encode_all(encode, inputs)
 
     def encoded() -> Iterator[Shard]:
         for shard in shards:
             rows: list[NDArray] = []
             for some in batched(shard, size):
-                rows.append(encode(next(inputs)))
+                rows.append(next(outputs))
                 if some[0] == missing[0]:
                     # Twice over, since the default remote is on this disk too.
                     needed = 2 * rows[0][0].nbytes * len(missing)
@@ -82,5 +88,19 @@ def _extract(
             np.save(draft / "rows.npy", np.ascontiguousarray(np.concatenate(rows)))
             write_json(draft / "images.json", names)
 
-    with progress("Extracting", len(missing)) as advance:
+    with closing(outputs), progress("Extracting", len(missing)) as advance:
         list(map_ahead(write, encoded(), WRITERS))
+
+
+def _encode_all(encode: Callable[[Any], NDArray], batches: Iterator[Any]) -> Generator[NDArray]:
+    """Cores that share one batch wait for each other at every layer, so batches get their own."""
+    yield encode(next(batches))  # Alone, since it loads the encoder.
+    cores = torch.get_num_threads()
+    if best_device().type != "cpu" or (at_once := math.gcd(cores, SIDE_BY_SIDE)) == 1:
+        yield from map(encode, batches)
+        return
+    torch.set_num_threads(cores // at_once)
+    try:
+        yield from map_ahead(encode, batches, at_once)
+    finally:
+        torch.set_num_threads(cores)
