@@ -7,47 +7,44 @@ the default recipe at `small` on Flickr8k. Its photos have five captions each.
 """
 
 import json
-import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
-from functools import partial
 from pathlib import Path
 
-import results
+from measuring import Measured, timed_command
+from results import record
 
 from vlops.core.pretrained import locate
 from vlops.core.recipes import read_models, resolve_recipe
 from vlops.orchestration.init import init_project
 
-record = partial(results.record, unit="s", command="python benchmarks/commands.py DATA")
-PHOTOS = (1000, 7600)
+PHOTOS = (1000, 5000)
 # A few steps of the tiny model: what is timed with it is start-up and bookkeeping.
 TINY = ("--set=size=tiny", "--set=pretrain.steps=2", "--set=finetune.steps=2")
 
 
-def vlops(root: Path, *arguments: object, repeats: int = 1) -> float:
-    """The median seconds that a command takes. Memory is that of its largest process."""
+def vlops(root: Path, *arguments: object, repeats: int = 1) -> Measured:
+    """The median run of a command. Its memory is that of its largest process."""
     command = [sys.executable, "-m", "vlops", "-C", str(root), *map(str, arguments)]
-    seconds = []
-    for _ in range(repeats):
-        with tempfile.TemporaryFile("w+") as log:
-            started = time.perf_counter()
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=log, stderr=log).pid, 0)
-            seconds.append(time.perf_counter() - started)
-            log.seek(0)
-            assert status == 0, log.read()
-    print(
-        f"vlops {' '.join(command[5:8])}: {statistics.median(seconds):.2f} s, "
-        f"{usage.ru_utime + usage.ru_stime:.2f} s of CPU time, {usage.ru_maxrss / 2**10:.0f} MiB"
+    return sorted(timed_command(command) for _ in range(repeats))[repeats // 2]
+
+
+def report(name: str, target: str, ours: Measured, peer: Measured | None = None) -> None:
+    record(
+        f"commands: {name}",
+        ours=ours.seconds,
+        peer=peer and peer.seconds,
+        unit="s",
+        ratio=peer and peer.seconds / ours.seconds,
+        target=target,
+        command="python benchmarks/commands.py DATA",
+        ours_gib=ours.gib,
+        peer_gib=peer and peer.gib,
     )
-    return statistics.median(seconds)
 
 
-def add(root: Path, flickr: Path, numbers: range) -> float:
+def add(root: Path, flickr: Path, numbers: range) -> Measured:
     captions = defaultdict(list)
     for line in (flickr / "Flickr8k.token.txt").read_text().splitlines():
         name, _, caption = line.partition("\t")
@@ -66,32 +63,29 @@ def new_data(flickr: Path, scratch: Path, photos: int) -> None:
     project = init_project(scratch / str(photos) / "small")
     for name in resolve_recipe(project, "small", read_models(project)["small"]).checkpoints:
         locate(name, project.root)  # Downloads are not timed.
-    again, more = (
-        add(project.root, flickr, numbers) + vlops(project.root, "run", "extract")
-        for numbers in (range(photos), range(photos, photos * 105 // 100))
-    )
-    name = f"commands: check and extract 5% more photos, against the first {photos:,}"
-    record(name, ours=more, peer=again, ratio=again / more, target="10x")
+
+    def check_and_extract(numbers: range) -> Measured:
+        steps = add(project.root, flickr, numbers), vlops(project.root, "run", "extract")
+        return Measured(sum(one.seconds for one in steps), max(one.gib for one in steps), None)
+
+    again, more = map(check_and_extract, (range(photos), range(photos, photos * 105 // 100)))
+    report(f"check and extract 5% more photos, against the first {photos:,}", "10x", more, again)
 
 
 def overheads(flickr: Path, scratch: Path) -> None:
-    seconds = vlops(scratch, "--help", repeats=5)
-    record("commands: --help", ours=seconds, peer=None, ratio=None, target="0.3")
-
+    report("--help", "0.3", vlops(scratch, "--help", repeats=5))
     add(root := init_project(scratch / "tiny").root, flickr, range(50))
     vlops(root, "run", *TINY)
-    seconds = vlops(root, "run", repeats=3)
-    record("commands: a run with nothing to do", ours=seconds, peer=None, ratio=None, target="2")
+    report("a run with nothing to do", "2", vlops(root, "run", repeats=3))
 
-    # `plan` and `validate` run each time, since a contract has changed.
-    seconds_on = {}
-    for runner in ("local", "kfp-local"):
-        contract = root / "data_contracts/images.json"
-        contract.write_text(contract.read_text() + "\n")
-        seconds_on[runner] = vlops(root, "run", "validate", f"--on={runner}")
-    ours, peer = seconds_on["kfp-local"], seconds_on["local"]
-    name = "commands: plan and validate as KFP tasks, against the same stages run locally"
-    record(name, ours=ours, peer=peer, ratio=peer / ours, target="none")
+
+def as_kfp_tasks(flickr: Path, scratch: Path, photos: int = 200) -> None:
+    def extract(runner: str) -> Measured:
+        add(root := init_project(scratch / runner / "small").root, flickr, range(photos))
+        return vlops(root, "run", "extract", f"--on={runner}")
+
+    name = f"validate and extract {photos} photos as KFP tasks, against a local run"
+    report(name, "none", extract("kfp-local"), extract("local"))
 
 
 if __name__ == "__main__":
@@ -100,3 +94,4 @@ if __name__ == "__main__":
         overheads(flickr8k, Path(folder))
         for count in PHOTOS:
             new_data(flickr8k, Path(folder), count)
+        as_kfp_tasks(flickr8k, Path(folder))

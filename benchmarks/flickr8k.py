@@ -65,10 +65,7 @@ def main(data: Path, project: Path) -> None:
     captions = data / "flickr8k" / "Flickr8k.token.txt"
     vlops("-C", project, "data", "add", "flickr8k", captions, "--skip-rejected")
     for precision in ("float32", "int8"):
-        [version] = vlops("-C", project, "run", "--set", f"precision={precision}")["versions"]
-        # int8 is judged against float32.
-        vlops("-C", project, "gate", version)
-        vlops("-C", project, "promote", version)
+        vlops("-C", project, "run", "--set", f"precision={precision}")
         scores = pq.read_table(project / "runs/flickr/evaluate/scores.parquet")
         target = "5 points above trained projections"
         report(f"albef in {precision}", scores, TRAINED_PROJECTIONS, target)

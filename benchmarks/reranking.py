@@ -12,6 +12,7 @@ from statistics import fmean
 from unittest.mock import patch
 
 from building import newest_versions
+from measuring import apart, peak_gib
 from results import record
 
 from vlops import api
@@ -24,8 +25,8 @@ from vlops.tasks import TASKS, retrieval
 COMMAND = "python benchmarks/reranking.py PROJECT"
 
 
-def compare(project: Project, precision: str, photos: int = 200) -> None:
-    task = TASKS["retrieval"]
+def compare(folder: Path, precision: str, photos: int = 200) -> None:
+    project, task = Project(folder), TASKS["retrieval"]
     records = task.select(api.open_dataset(project, "flickr8k").records("test"))
     chosen = sorted({one.images[0] for one in records})[:photos]
     records = [one for one in records if one.images[0] in chosen]
@@ -36,16 +37,21 @@ def compare(project: Project, precision: str, photos: int = 200) -> None:
     images = dict(zip(chosen, encode(chosen), strict=True))
     encoding = time.perf_counter() - started
 
-    def evaluate(shortlist: int) -> tuple[float, dict[str, float]]:
+    def evaluate(shortlist: int) -> tuple[float, float, dict[str, float]]:
         started = time.perf_counter()
         with patch.object(retrieval, "SHORTLIST", shortlist):
             scores = list(task.score(graphs, records, lambda some: [images[one] for one in some]))
-        return encoding + time.perf_counter() - started, {
-            metric: 100 * fmean(score.value for score in scores if score.metric == metric)
-            for metric in task.headline_metrics
-        }
+        return (
+            encoding + time.perf_counter() - started,
+            peak_gib(),
+            {
+                metric: 100 * fmean(score.value for score in scores if score.metric == metric)
+                for metric in task.headline_metrics
+            },
+        )
 
-    (seconds, ours), (all_seconds, theirs) = map(evaluate, (retrieval.SHORTLIST, len(records)))
+    seconds, gib, ours = evaluate(retrieval.SHORTLIST)
+    all_seconds, all_gib, theirs = evaluate(len(records))
     title = f"Re-ranking, {len(chosen)} photos, {precision}"
     record(
         f"{title}: time",
@@ -54,6 +60,8 @@ def compare(project: Project, precision: str, photos: int = 200) -> None:
         unit=f"s for {len(records)} captions, beside fusing every pair",
         ratio=all_seconds / seconds,
         target="5x",
+        ours_gib=gib,
+        peer_gib=all_gib,
         command=COMMAND,
     )
     for metric, value in ours.items():
@@ -70,4 +78,4 @@ def compare(project: Project, precision: str, photos: int = 200) -> None:
 
 if __name__ == "__main__":
     for precision in ("float32", "int8"):
-        compare(Project(Path(sys.argv[1])), precision)
+        apart(compare, Path(sys.argv[1]), precision)

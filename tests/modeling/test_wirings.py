@@ -1,4 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from threading import Barrier
 
 import pytest
 import torch
@@ -121,6 +123,20 @@ def test_co_attention_reads_the_other_sides_previous_states():
     fusion.join(texts, images, index).images.states[..., 0].sum().backward()
     sides = fusion.text_reads, fusion.blocks, fusion.image_reads, fusion.image_side
     assert reached(sides) == [False, False, True, True]
+
+
+def test_a_detector_keeps_apart_the_batches_of_two_threads(root):
+    vision = Vision(backbone="detr", image_size=64, regions=Regions(detector="detr"))
+    encoder = image_encoder(vision, False, root.joinpath).eval()
+    batches = torch.from_numpy(Pixels(64).read(IMAGES)).chunk(2)
+    alone, both_started = list(map(encoder, batches)), Barrier(2, timeout=60)
+
+    def wait(*_):
+        both_started.wait()
+
+    encoder.model.register_forward_pre_hook(wait)
+    with ThreadPoolExecutor(2) as threads:
+        torch.testing.assert_close(list(threads.map(encoder, batches)), alone)
 
 
 @torch.no_grad()

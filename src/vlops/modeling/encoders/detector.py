@@ -1,6 +1,7 @@
 """Regions: a detector's boxes and classes, with the backbone's features inside each box."""
 
 from pathlib import Path
+from threading import get_ident
 
 import torch
 from torch import Tensor
@@ -41,12 +42,16 @@ class Detector(ImageEncoder):
         self.register_buffer("cells", cell_boxes(backbone.tokens), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        maps: list[Tensor] = []
-        convolutions = self.model.model.backbone
-        with convolutions.register_forward_hook(lambda _, __, stages: maps.append(stages[-1][0])):
+        # By thread, since the hook also sees the batches that other threads are encoding.
+        maps: dict[int, Tensor] = {}
+        with self.model.model.backbone.register_forward_hook(
+            lambda _, __, stages: maps.update({get_ident(): stages[-1][0]})
+        ):
             boxes, chances, kept = self._detect(pixels)
-        tokens = self.backbone.to_tokens(maps[0]) if self.shares_map else self.backbone(pixels)
-        tokens = tokens.float()
+        own = maps[get_ident()]
+        tokens = (
+            self.backbone.to_tokens(own) if self.shares_map else self.backbone(pixels)
+        ).float()
         features = F.normalize(overlaps(boxes, self.cells[1:]), p=1, dim=-1) @ tokens[:, 1:]
         found = torch.cat([features, boxes, chances], dim=-1) * kept[..., None]
         whole = torch.cat([tokens[:, :1], self.cells[:1].expand_as(boxes[:, :1])], dim=-1)
