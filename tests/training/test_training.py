@@ -122,7 +122,7 @@ def test_features_are_made_once_for_each_image(shop, caplog):
 def test_batches_encoded_side_by_side_keep_their_images(shop, request):
     folder = shop.root / "shared"
     timm.models.save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
-    encoder = Encoder(shop, Vision(backbone="shared", image_size=64), {"shared": "first"})
+    encoder = Encoder(shop, Vision(backbone="shared", image_size=64), {"shared": "third"})
     images = sorted(add_dataset(shop, "photos", shop.root / "scenes/labels.jsonl").dataset.images())
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)
