@@ -14,9 +14,11 @@ from statistics import median
 import numpy as np
 import torch
 import transformers
+from building import newest_versions
 from results import record
 
 from vlops.core.preprocessing import to_pixels
+from vlops.core.project import Project
 from vlops.core.script import CAPTION, Cue, Decoding
 from vlops.modeling.gpt2 import MATRICES, NORMS
 from vlops.modeling.model import load_model
@@ -71,7 +73,8 @@ def timed(work: Callable) -> tuple[float, object]:
 def generation(flickr: Path, root: Path) -> None:
     """From images' states to greedy captions, which must be the same on both sides."""
     model = load_model(root / "runs/captions/finetune/checkpoint", root)
-    bundle = root / "runs/captions/export/bundle"
+    project = Project(root)
+    bundle = project.store.fetch(newest_versions(project, "captions")["float32"].bundle_key)
     network, peer = model.network, as_gpt2(model.network)
     manifest = Manifest.read(bundle).model_copy(update={"decoding": Decoding()})
     sessions = {file.stem: open_graph(file, "cpu", CORES) for file in bundle.glob("*.onnx")}
