@@ -30,7 +30,7 @@ from vlops.training.features import Encoder
 
 # At `base`, few recipes have a backbone that is frozen and is no detector.
 RECIPE = "nlx-gpt" if ON_GPU else "albef"
-COUNTS = (1024, 8000) if ON_GPU else (32, 480)
+COUNTS = (1024, 7000) if ON_GPU else (32, 480)
 PEERS_BATCH = 128 if ON_GPU else 8
 # Ours, the peer's and the target. Without bf16 in the hardware, only the first is run.
 PRECISIONS = [

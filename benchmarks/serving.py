@@ -172,6 +172,7 @@ def through_triton(server, versions, gates, requests, title: str, work: float) -
 def from_python(runtimes, requests: list[Request], title: str) -> None:
     rates = []
     for runtime in runtimes:
+        runtime.graphs.open_all()
         runtime.answer(requests[-2:])
         rates.append(CLIENTS / timed(partial(runtime.answer, requests[:CLIENTS])).seconds)
     report(f"Predicting {title}{WHERE}", *rates)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -34,7 +34,9 @@ class Graphs:
             device = "cpu"
         self._sessions = {file.stem: open_graph(file, device) for file in folder.glob("*.onnx")}
         spreads = self.device == "cpu" and "image" in self._sessions
-        self._one_core = open_graph(folder / "image.onnx", "cpu", 1) if spreads else None
+        # Opened when it is first wanted, which a command about one photo is spared.
+        one_core = cache(partial(open_graph, folder / "image.onnx", "cpu", 1))
+        self._one_core = one_core if spreads else None
         self._tasks = manifest.tasks
         self._task: dict[str, NDArray] = {}
         generator = Generator(self._sessions, self.tokenizer, manifest)
@@ -44,6 +46,10 @@ class Graphs:
     @property
     def device(self) -> Device:
         return "cuda" if CUDA in next(iter(self._sessions.values())).get_providers() else "cpu"
+
+    def open_all(self) -> None:
+        if self._one_core:
+            self._one_core()
 
     def serving(self, task: str) -> Self:
         """The graphs as one task uses them. Some encoders are told what the task is."""
@@ -63,7 +69,9 @@ class Graphs:
         size = 1 if self._one_core else MAX_BATCH["image"]
         batches = [images[start : start + size] for start in range(0, len(images), size)]
         spread = len(images) - len(images) % CORES if self._one_core else 0
-        encoded = list(self._cores.map(partial(encode, self._one_core), batches[:spread]))
+        encoded: list[Iterable[Encoded]] = []
+        if self._one_core and spread:
+            encoded += self._cores.map(partial(encode, self._one_core()), batches[:spread])
         encoded += (encode(self._sessions["image"], batch) for batch in batches[spread:])
         return list(chain.from_iterable(encoded))
 

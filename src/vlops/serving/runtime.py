@@ -76,6 +76,7 @@ class Runtime:
 
     def replay_golden(self) -> None:
         """Refuse to go on if this machine does not give the results that export gave."""
+        self.graphs.open_all()  # So that no request has to wait for it.
         image = (self.folder / GOLDEN_IMAGE).read_bytes()
         for golden in self.manifest.golden:
             [result] = self.answer([golden_request(golden.task, image, golden.text)])
