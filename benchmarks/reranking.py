@@ -41,14 +41,11 @@ def compare(folder: Path, precision: str, photos: int = 200) -> None:
         started = time.perf_counter()
         with patch.object(retrieval, "SHORTLIST", shortlist):
             scores = list(task.score(graphs, records, lambda some: [images[one] for one in some]))
-        return (
-            encoding + time.perf_counter() - started,
-            peak_gib(),
-            {
-                metric: 100 * fmean(score.value for score in scores if score.metric == metric)
-                for metric in task.headline_metrics
-            },
-        )
+        recalls = {
+            metric: 100 * fmean(score.value for score in scores if score.metric == metric)
+            for metric in task.headline_metrics
+        }
+        return encoding + time.perf_counter() - started, peak_gib(), recalls
 
     seconds, gib, ours = evaluate(retrieval.SHORTLIST)
     all_seconds, all_gib, theirs = evaluate(len(records))

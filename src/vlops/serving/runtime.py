@@ -143,11 +143,9 @@ class Runtime:
 
     def _encode_texts(self, task: Task, texts: Sequence[Wording]) -> dict[Wording, Encoded]:
         """The last batch's are kept, since a client sends the same labels with every image."""
-        known = self._last_texts.get(task, {})
+        known, graphs = self._last_texts.get(task, {}), self.graphs.serving(task.name)
         new = [text for text in dict.fromkeys(texts) if text not in known]
-        known = known | dict(
-            zip(new, self.graphs.serving(task.name).encode_texts(new), strict=True)
-        )
+        known = known | dict(zip(new, graphs.encode_texts(new), strict=True))
         self._last_texts[task] = wanted = {text: known[text] for text in texts}
         return wanted
 
