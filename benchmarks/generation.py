@@ -5,7 +5,6 @@ the same vocabulary of seen tokens.
 """
 
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ import numpy as np
 import torch
 import transformers
 from building import newest_versions
+from measuring import timed
 from results import record
 
 from vlops.core.preprocessing import to_pixels
@@ -64,12 +64,6 @@ def as_gpt2(network) -> transformers.GPT2LMHeadModel:
     return peer
 
 
-def timed(work: Callable) -> tuple[float, object]:
-    started = time.perf_counter()
-    result = work()
-    return time.perf_counter() - started, result
-
-
 def generation(flickr: Path, root: Path) -> None:
     """From images' states to greedy captions, which must be the same on both sides."""
     model = load_model(root / "runs/captions/finetune/checkpoint", root)
@@ -104,9 +98,10 @@ def generation(flickr: Path, root: Path) -> None:
         sides = [partial(in_batches, write, size, count) for write in (ours, theirs)]
         # The first round warms both up.
         rounds = [list(map(timed, sides)) for _ in range(1 + ROUNDS)][1:]
-        [(_, texts), (_, peers_texts)] = rounds[0]
+        texts, peers_texts = (side.result for side in rounds[0])
         assert texts == peers_texts
-        speeds = [sum(map(len, texts)) / median(one[n][0] for one in rounds) for n in (0, 1)]
+        tokens = sum(map(len, texts))
+        speeds = [tokens / median(one[n].seconds for one in rounds) for n in (0, 1)]
         record(
             f"Generation, batch {size}",
             ours=speeds[0],

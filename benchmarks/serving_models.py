@@ -11,7 +11,6 @@ from typing import Any
 from building import build
 
 from vlops import api
-from vlops.core.files import write_json
 from vlops.core.recipes import read_models
 from vlops.data.scenes import write_scenes
 from vlops.orchestration.stages import run_stage
@@ -35,11 +34,9 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def export_as(project: api.Project, model: str, precision: str) -> None:
-    settings = read_models(project)[model] | {"precision": precision}
-    write_json(project.root / "params.yaml", {"models": {model: settings}})
-    for stage in ("plan", "export", "evaluate", "register"):
-        run_stage(project, stage, model)
+def register(project: api.Project, model: str, settings: dict[str, Any], int8: bool = True) -> None:
+    for precision in ("float32", "int8") if int8 else ("float32",):
+        build(project, model, settings | {"precision": precision}, "register")
 
 
 def add_other(folder: Path, recipe: str) -> None:
@@ -47,16 +44,14 @@ def add_other(folder: Path, recipe: str) -> None:
     project = api.init_project(folder, recipe, recipe)
     api.add_dataset(project, "scenes", write_scenes(folder / "scenes", 80, tasks=labels))
     brief = {"pretrain": {"steps": 0}, "finetune": {"steps": 8, "batch_size": 8}}
-    build(project, recipe, {"recipe": recipe, "tasks": tasks} | brief | SETTINGS.get(recipe, {}))
-    run_stage(project, "register", recipe)
-    if recipe not in WITHOUT_INT8:
-        export_as(project, recipe, "int8")
+    settings = {"recipe": recipe, "tasks": tasks} | brief | SETTINGS.get(recipe, {})
+    register(project, recipe, settings, int8=recipe not in WITHOUT_INT8)
 
 
 def main(work: Path) -> None:
     for folder, model in SCORED.items():
-        for precision in ("float32", "int8"):
-            export_as(api.Project(work / folder), model, precision)
+        project = api.Project(work / folder)
+        register(project, model, read_models(project)[model])
     run_stage(api.Project(work / "unit"), "register", "unit")
     for recipe in OTHERS:
         add_other(work / "others" / recipe, recipe)

@@ -7,13 +7,12 @@ PROJECT is a copy of the demo's. For `rollback`, its model needs a second versio
 
 import re
 import statistics
-import subprocess
 import sys
-import time
 from itertools import cycle, islice
 from pathlib import Path
 
 import psutil
+from measuring import timed_command
 from results import record
 from serving import requests_for, send
 
@@ -32,9 +31,7 @@ def rollback(project, server, versions):
         for version in versions[-2:]:
             api.promote(project, version.ref, waiver="a benchmark")
         command = [sys.executable, "-m", "vlops", "-C", project.root, "rollback", version.model]
-        started = time.perf_counter()
-        subprocess.run(command, check=True)
-        seconds.append(time.perf_counter() - started)
+        seconds.append(timed_command(command).seconds)
     print(seconds)
     return "rollback, whole command", statistics.median(seconds), "s", "under 2 s"
 

@@ -125,7 +125,7 @@ class Runtime:
         distinct = {one: one.pixels for request in requests for one in request.images}
         images = dict(zip(distinct, graphs.encode_pixels(list(distinct.values())), strict=True))
         wordings = [task.wordings(request.texts) for request in requests]
-        texts = self._encode_texts(task, [one for some in wordings for one in some])
+        texts = self._encode_texts(graphs, task, [one for some in wordings for one in some])
         queries = [
             Query(
                 [images[one] for one in r.images],
@@ -141,9 +141,11 @@ class Runtime:
                 result["truncated"] = True
         return results
 
-    def _encode_texts(self, task: Task, texts: Sequence[Wording]) -> dict[Wording, Encoded]:
+    def _encode_texts(
+        self, graphs: Graphs, task: Task, texts: Sequence[Wording]
+    ) -> dict[Wording, Encoded]:
         """The last batch's are kept, since a client sends the same labels with every image."""
-        known, graphs = self._last_texts.get(task, {}), self.graphs.serving(task.name)
+        known = self._last_texts.get(task, {})
         new = [text for text in dict.fromkeys(texts) if text not in known]
         known = known | dict(zip(new, graphs.encode_texts(new), strict=True))
         self._last_texts[task] = wanted = {text: known[text] for text in texts}
