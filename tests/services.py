@@ -21,6 +21,14 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def eventually(find, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := find()):
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    return found
+
+
 @contextmanager
 def serving(command, is_ready, **options):
     with tempfile.TemporaryFile() as log:

@@ -1,10 +1,10 @@
 import os
 import shutil
-import time
 
 import pytest
 from audit.crashes import crashed_copies
 from audit.histories import contents, facts, register, store_features
+from services import eventually
 from support import vlops
 
 from vlops import api
@@ -87,10 +87,7 @@ def test_a_lease_is_renewed_for_as_long_as_a_stage_runs(shop, monkeypatch):
     monkeypatch.setattr(leases, "RENEW_SECONDS", 0.05)
     with leases.renewing_lease(shop, "shop"):
         lapse()
-        deadline = time.monotonic() + 30
-        while "renewed" not in shop.store.fetch("jobs/shop-0.json").read_text():
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+        eventually(lambda: "renewed" in shop.store.fetch("jobs/shop-0.json").read_text())
     assert [job["parent"] for job in leases.unfinished_jobs(shop)] == ["shop@1"]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from kubeflow.specs import read_spec
 from ruamel.yaml import YAML
-from services import free_port, serving
+from services import eventually, free_port, serving
 from support import require
 
 TOKENS = """\
@@ -45,7 +45,12 @@ class ApiServer:
             if not (definition := read_spec(f"crds/{kind}.yaml")):
                 pytest.skip("$VLOPS_SPECS is not set")
             self.kubectl("create -f -", [YAML(typ="safe").load(definition)]).check_returncode()
-        self.kubectl("wait crd --all --for condition=established").check_returncode()
+        # `kubectl wait` gives up on a definition that is too new to have any conditions.
+        eventually(lambda: all(map(self.serves, kinds)))
+
+    def serves(self, kind):
+        group, plural = kind.split("_")
+        return self.kubectl(f"get {plural}.{group}").returncode == 0
 
     def may(self, account, verb, resource, group="", namespace="team"):
         asked = {"verb": verb, "resource": resource, "group": group, "namespace": namespace}

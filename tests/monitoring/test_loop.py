@@ -6,7 +6,8 @@ import subprocess
 
 from release.bundles import COLOURS, MODEL, add_pictures, question, register
 from release.shops import configure
-from release.traffic import Traffic, answering, eventually, monitored_triton
+from release.traffic import Traffic, answering, monitored_triton
+from services import eventually
 from support import require, vlops
 
 from vlops.core.project import TEMPLATE

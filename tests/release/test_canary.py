@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 from release.bundles import MODEL, QUESTION, question, register
 from release.shops import configure, new_shop
-from release.traffic import Traffic, answering, eventually, monitored_triton
+from release.traffic import Traffic, answering, monitored_triton
+from services import eventually
 
 from vlops.core.errors import InconclusiveError, RefusedError, VlopsError
 from vlops.ledger.chain import Ledger

@@ -16,7 +16,8 @@ import pytest
 from kfp import local
 from release.bundles import MODEL, question, register
 from release.shops import configure, new_shop
-from release.traffic import Traffic, answering, eventually
+from release.traffic import Traffic, answering
+from services import eventually
 
 from vlops.core.errors import RefusedError, VlopsError
 from vlops.ledger.chain import Ledger, ledger_url

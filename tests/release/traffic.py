@@ -6,7 +6,6 @@ import json
 import re
 import shutil
 import threading
-import time
 import urllib.request
 from collections import Counter
 from contextlib import contextmanager
@@ -85,11 +84,3 @@ def monitored_triton(project):
     )
     with running_triton(project, free_ports=True, monitored=True) as server:
         yield server
-
-
-def eventually(find, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := find()):
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-    return found
