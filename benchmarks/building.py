@@ -32,6 +32,11 @@ def newest_versions(project: api.Project, model: str) -> dict[str, Version]:
     return {Manifest.read(project.store.fetch(one.bundle_key)).precision: one for one in own}
 
 
+def paths_of(project: api.Project, version: Version) -> list[Path]:
+    """Of the project, the bundle and the checkpoint."""
+    return [project.root, *map(project.store.fetch, (version.bundle_key, version.checkpoint_key))]
+
+
 def add_rows(project: api.Project, name: str, rows: list[dict[str, Any]], images: Path) -> None:
     file = project.root / f"{name}.jsonl"
     file.write_text("".join(json.dumps(row) + "\n" for row in rows))

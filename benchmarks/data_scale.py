@@ -10,15 +10,14 @@ import itertools
 import json
 import os
 import shutil
-import subprocess
 import sys
-import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+from measuring import timed, timed_command
 from PIL import Image, ImageOps
 from results import record
 
@@ -75,9 +74,8 @@ def search(data: Path, scratch: Path) -> None:
         index = index.append_column("offset", index["file_size"])
         pq.write_table(index, file := folder / f"{number}.parquet", use_dictionary=False)
         tracking.pointer(file).touch()
-    started = time.perf_counter()
-    assert shards.ImageStore(project).copies_of(photo) == [facts.sha256]
-    elapsed = time.perf_counter() - started
+    elapsed, _, copies = timed(lambda: shards.ImageStore(project).copies_of(photo))
+    assert copies == [facts.sha256]
     report("finding a photo's copies among a million", elapsed, None, "s", "about 1")
 
 
@@ -99,11 +97,8 @@ def labels(data: Path, scratch: Path, numbers: Iterable[int], captions_each: int
 
 def add(root: Path, file: Path) -> tuple[float, float]:
     """The seconds and GiB that the command takes, with its checks and report."""
-    started = time.perf_counter()
-    command = [sys.executable, "-m", "vlops", "-C", str(root), "data", "add", "photos", str(file)]
-    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
-    assert status == 0
-    return time.perf_counter() - started, usage.ru_maxrss / 2**20
+    command = [sys.executable, "-m", "vlops", "-C", root, "data", "add", "photos", file]
+    return timed_command(command)[:2]
 
 
 def report(name: str, ours: float, peer: float | None, unit: str, target: str) -> None:

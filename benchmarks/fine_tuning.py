@@ -13,7 +13,7 @@ import numpy as np
 import torch
 import transformers
 from building import add_rows
-from measuring import DEVICE, ON_GPU, SIZE, Measured, apart, compare, timed
+from measuring import DEVICE, ON_GPU, SIZE, Measured, apart, compare, operations, timed
 from nlx import hypotheses
 
 from vlops import api
@@ -37,6 +37,16 @@ def ours(root: Path, rows: list[dict], images: Path) -> Measured:
     write_json(root / "params.yaml", {"models": {"tuned": settings}})
     stages = ("plan", "extract", "pretrain", "finetune")
     return timed(lambda: [run_stage(project, stage, "tuned") for stage in stages])
+
+
+def work_of(root: Path, photos: int) -> int:
+    """The counter sees only its own thread, so one photo stands for extraction."""
+    description = load_model(root / "runs/tuned/finetune/checkpoint", root).description
+    size, encoder = description.architecture.vision.image_size, description.image_encoder(root)
+    blank = torch.zeros(1, size, size, 3, dtype=torch.uint8)
+    training = operations(lambda: run_stage(api.Project(root), "finetune", "tuned"))
+    assert training
+    return training + photos * operations(lambda: encoder(blank))
 
 
 class Explainer(torch.nn.Module):
@@ -114,6 +124,7 @@ def main(flickr: Path) -> None:
         rows = [row for some in by_photo.values() for row in some[:each]][:RECORDS]
         with tempfile.TemporaryDirectory() as root:
             sides = [apart(side, Path(root), rows, flickr / "images") for side in (ours, trainer)]
+            work = apart(work_of, Path(root), len({row["image"] for row in rows}))
         compare(
             f"Fine-tuning on {len(rows):,} records, {each} a photo",
             *sides,
@@ -121,6 +132,7 @@ def main(flickr: Path) -> None:
             unit="samples",
             target="3x",
             command="python benchmarks/fine_tuning.py DATA",
+            work=work,
         )
 
 

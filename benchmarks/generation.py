@@ -5,30 +5,31 @@ the same vocabulary of seen tokens.
 """
 
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from statistics import median
+from statistics import median_low
 
 import numpy as np
 import torch
 import transformers
-from building import newest_versions
-from measuring import timed
-from results import record
+from building import newest_versions, paths_of
+from measuring import Measured, apart, compare, operations, timed
+from tokenizers import Tokenizer
 
 from vlops.core.preprocessing import to_pixels
 from vlops.core.project import Project
 from vlops.core.script import CAPTION, Cue, Decoding
 from vlops.modeling.gpt2 import MATRICES, NORMS
 from vlops.modeling.model import load_model
-from vlops.serving.bundle import Manifest
+from vlops.serving.bundle import TOKENIZER, Manifest
 from vlops.serving.generating import Generator
 from vlops.serving.graphs import CORES
 from vlops.serving.sessions import open_graph
 from vlops.tasks.base import NOTHING, Encoded
 
-COMMAND = "python benchmarks/generation.py DATA FOLDER"
 PHOTOS, ROUNDS = 32, 3
 
 
@@ -64,55 +65,71 @@ def as_gpt2(network) -> transformers.GPT2LMHeadModel:
     return peer
 
 
-def generation(flickr: Path, root: Path) -> None:
-    """From images' states to greedy captions, which must be the same on both sides."""
-    model = load_model(root / "runs/captions/finetune/checkpoint", root)
-    project = Project(root)
-    bundle = project.store.fetch(newest_versions(project, "captions")["float32"].bundle_key)
-    network, peer = model.network, as_gpt2(model.network)
+def ours(bundle: Path, batches: list[np.ndarray]) -> Measured:
     manifest = Manifest.read(bundle).model_copy(update={"decoding": Decoding()})
-    sessions = {file.stem: open_graph(file, "cpu", CORES) for file in bundle.glob("*.onnx")}
-    generator = Generator(sessions, model.tokenizer, manifest)
+    sessions = {name: open_graph(bundle / f"{name}.onnx", "cpu") for name in ("memory", "step")}
+    generator = Generator(sessions, Tokenizer.from_file(str(bundle / TOKENIZER)), manifest)
+
+    def write(states: np.ndarray) -> list[list[int]]:
+        pairs = [(Encoded(one, NOTHING.embedding), NOTHING) for one in states]
+        return [list(b.ids) for b in generator._continue(Cue(CAPTION), pairs, manifest.max_tokens)]
+
+    return median_round(write, batches)
+
+
+def theirs(folder: Path, batches: list[np.ndarray]) -> Measured:
+    torch.set_num_threads(CORES)
+    peer = transformers.GPT2LMHeadModel.from_pretrained(folder)
+    return median_round(partial(generate, peer), batches)
+
+
+@torch.inference_mode()
+def generate(peer: transformers.GPT2LMHeadModel, states: np.ndarray) -> list[list[int]]:
+    end = peer.config.eos_token_id
+    start, seen = torch.full((len(states), 1), end), torch.from_numpy(states)
+    ids = peer.generate(start, attention_mask=torch.ones_like(start), encoder_hidden_states=seen)
+    return [row[: row.index(end) + 1] if end in row else row for row in ids[:, 1:].tolist()]
+
+
+def median_round(write: Callable, batches: list[np.ndarray]) -> Measured:
+    """After one that warms up."""
+    rounds = [timed(lambda: list(chain(*map(write, batches)))) for _ in range(1 + ROUNDS)]
+    return median_low(rounds[1:])
+
+
+def main(flickr: Path, project: Project, scratch: Path) -> None:
+    """From images' states to greedy captions, which must be the same on both sides."""
+    root, bundle, checkpoint = paths_of(project, newest_versions(project, "captions")["float32"])
+    network, manifest = load_model(checkpoint, root).network, Manifest.read(bundle)
+    peer = as_gpt2(network).requires_grad_(False)
+    peer.generation_config.max_new_tokens = manifest.max_tokens
+    peer.save_pretrained(scratch)
     names = (flickr / "Flickr_8k.devImages.txt").read_text().split()[:PHOTOS]
     pixels = [
         to_pixels((flickr / "images" / one).read_bytes(), manifest.image_size) for one in names
     ]
-    [states] = sessions["image"].run(["states"], {"pixels": np.stack(pixels)})
-
-    def ours(some: np.ndarray) -> list[list[int]]:
-        pairs = [(Encoded(one, NOTHING.embedding), NOTHING) for one in some]
-        return [list(b.ids) for b in generator._continue(Cue(CAPTION), pairs, manifest.max_tokens)]
-
-    @torch.inference_mode()
-    def theirs(some: np.ndarray) -> list[list[int]]:
-        start = torch.full((len(some), 1), peer.config.bos_token_id)
-        options = {"attention_mask": torch.ones_like(start), "max_new_tokens": manifest.max_tokens}
-        ids = peer.generate(start, encoder_hidden_states=torch.from_numpy(some), **options)[:, 1:]
-        rows, end = network.writable[ids].tolist(), int(network.writable[-1])
-        return [row[: row.index(end) + 1] if end in row else row for row in rows]
-
-    def in_batches(write: Callable, size: int, count: int) -> list[list[int]]:
-        return [text for start in range(0, count, size) for text in write(states[start:][:size])]
-
+    [states] = open_graph(bundle / "image.onnx", "cpu").run(
+        ["states"], {"pixels": np.stack(pixels)}
+    )
+    # One at a time, no step is spent on a caption that has ended.
+    work = [operations(partial(generate, peer, one[None])) for one in states]
     for size, count in ((1, 8), (32, PHOTOS)):
-        sides = [partial(in_batches, write, size, count) for write in (ours, theirs)]
-        # The first round warms both up.
-        rounds = [list(map(timed, sides)) for _ in range(1 + ROUNDS)][1:]
-        texts, peers_texts = (side.result for side in rounds[0])
-        assert texts == peers_texts
-        tokens = sum(map(len, texts))
-        speeds = [tokens / median(one[n].seconds for one in rounds) for n in (0, 1)]
-        record(
+        batches = np.split(states[:count], count // size)
+        sides = apart(ours, bundle, batches), apart(theirs, scratch, batches)
+        texts, columns = (side.result for side in sides)
+        assert texts == [network.writable[row].tolist() for row in columns]
+        compare(
             f"Generation, batch {size}",
-            ours=speeds[0],
-            peer=speeds[1],
-            unit="tokens/s",
-            ratio=speeds[0] / speeds[1],
+            *sides,
+            count=sum(map(len, texts)),
+            unit="tokens",
             target="2x transformers' generate",
-            command=COMMAND,
+            command="python benchmarks/generation.py DATA FOLDER",
+            work=sum(work[:count]),
+            as_trained=False,
         )
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(CORES)
-    generation(Path(sys.argv[1], "flickr8k"), Path(sys.argv[2], "captions"))
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(sys.argv[1], "flickr8k"), Project(Path(sys.argv[2], "captions")), Path(scratch))

@@ -5,15 +5,17 @@ PROJECT is the one that mdetr.py has filled.
 
 import io
 import sys
-import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 import transformers
-from building import newest_versions
+from building import newest_versions, paths_of
 from mdetr import test_photos
+from measuring import Measured, apart, compare, operations, timed
 from PIL import Image
-from results import record
+from serving_peer import eager_runtime
 
 from vlops import api
 from vlops.data.shards import ImageStore
@@ -23,31 +25,26 @@ from vlops.tasks import TASKS
 
 OWL_VIT = "google/owlvit-base-patch32"
 TIMED_PHOTOS = 20
+# Its file, and each of its sentences with their phrases.
+type Photo = tuple[bytes, list[list[str]]]
 
 
-def speed(project: api.Project, flickr: Path) -> None:
-    """From a photo's bytes and its five sentences' phrases, to each phrase's best box."""
+def ours(bundle: Path, photos: list[Photo]) -> Measured:
+    return in_turn(partial(ground, Runtime(bundle)), photos)
+
+
+def ground(runtime: Runtime, photo: bytes, sentences: list[list[str]]) -> None:
+    results = runtime.answer([Request(None, [photo], texts) for texts in sentences])
+    assert all(isinstance(one, dict) for one in results), results
+
+
+@torch.inference_mode()
+def theirs(photos: list[Photo]) -> Measured:
     torch.set_num_threads(CORES)
-    bundle = project.store.fetch(newest_versions(project, "mdetr")["float32"].bundle_key)
-    task, runtime = TASKS["grounding"], Runtime(bundle)
-    records, files = (
-        task.select(api.open_dataset(project, "phrases").records("test")),
-        ImageStore(project),
-    )
-    photos = [
-        (files.read(photo), [task.request(r) for r in records if r.images == (photo,)])
-        for photo in test_photos(flickr)[: 1 + TIMED_PHOTOS]
-    ]
     processor = transformers.AutoProcessor.from_pretrained(OWL_VIT)
     peer = transformers.OwlViTForObjectDetection.from_pretrained(OWL_VIT).eval()
 
-    def ours(photo: bytes, sentences: list[list[str]]) -> object:
-        results = runtime.answer([Request(None, [photo], texts) for texts in sentences])
-        assert all(isinstance(one, dict) for one in results), results
-        return results
-
-    @torch.inference_mode()
-    def theirs(photo: bytes, sentences: list[list[str]]) -> object:
+    def find(photo: bytes, sentences: list[list[str]]) -> object:
         phrases = sorted({phrase for _, *some in sentences for phrase in some})
         picture = Image.open(io.BytesIO(photo))
         found = peer(
@@ -55,23 +52,37 @@ def speed(project: api.Project, flickr: Path) -> None:
         )
         return found.pred_boxes[0, found.logits[0].argmax(dim=0)]
 
-    seconds = []
-    for answer in (ours, theirs):
-        answer(*photos[0])
-        started = time.perf_counter()
-        for photo in photos[1:]:
-            answer(*photo)
-        seconds.append((time.perf_counter() - started) / TIMED_PHOTOS)
-    record(
+    return in_turn(find, photos)
+
+
+def in_turn(answer: Callable, photos: list[Photo]) -> Measured:
+    """The first photo is not timed."""
+    answer(*photos[0])
+    return timed(lambda: [answer(*photo) for photo in photos[1:]])
+
+
+def main(project: api.Project, flickr: Path) -> None:
+    """From a photo's bytes and its five sentences' phrases, to each phrase's best box."""
+    task, files = TASKS["grounding"], ImageStore(project)
+    records = task.select(api.open_dataset(project, "phrases").records("test"))
+    photos = [
+        (files.read(photo), [task.request(r) for r in records if r.images == (photo,)])
+        for photo in test_photos(flickr)[: 1 + TIMED_PHOTOS]
+    ]
+    paths = paths_of(project, newest_versions(project, "mdetr")["float32"])
+    sides = apart(ours, paths[1], photos), apart(theirs, photos)
+    eager = eager_runtime(*paths)
+    compare(
         "Grounding a photo's five sentences",
-        ours=seconds[0],
-        peer=seconds[1],
-        unit="s",
-        ratio=seconds[1] / seconds[0],
+        *sides,
+        count=TIMED_PHOTOS,
+        unit="photos",
         target="2x OWL-ViT",
         command="python benchmarks/grounding.py DATA PROJECT",
+        work=operations(lambda: [ground(eager, *photo) for photo in photos[1:]]),
+        as_trained=False,
     )
 
 
 if __name__ == "__main__":
-    speed(api.Project(Path(sys.argv[2])), Path(sys.argv[1], "flickr8k"))
+    main(api.Project(Path(sys.argv[2])), Path(sys.argv[1], "flickr8k"))

@@ -90,11 +90,15 @@ def compare(
     unit: str,
     target: str,
     command: str,
-    work: float | None = None,
+    work: float,
+    as_trained: bool = True,
 ) -> None:
-    """Record the rates at which each did `count` things. Ours did `work` operations in all."""
+    """Record the rates at which each did `count` things. Ours did `work` operations in all.
+
+    They ran on training's device and at its precision, or else on the CPU in float32.
+    """
     record(
-        name + WHERE,
+        name + WHERE * as_trained,
         ours=count / ours.seconds,
         peer=count / peer.seconds,
         unit=f"{unit}/s",
@@ -103,5 +107,5 @@ def compare(
         command=command,
         ours_gib=ours.gib,
         peer_gib=peer.gib,
-        matmul_share=work and share_of_limit(work, ours.seconds, uses_bf16(DEVICE)),
+        matmul_share=share_of_limit(work, ours.seconds, as_trained and uses_bf16(DEVICE)),
     )

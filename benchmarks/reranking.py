@@ -6,19 +6,20 @@ and that time is counted on both sides.
 """
 
 import sys
-import time
 from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
 
-from building import newest_versions
-from measuring import apart, peak_gib
+from building import newest_versions, paths_of
+from measuring import apart, operations, share_of_limit, timed
 from results import record
+from serving_peer import eager_runtime
 
 from vlops import api
 from vlops.core.project import Project
 from vlops.data.shards import ImageStore
 from vlops.evaluation.scores import for_task
+from vlops.serving.graphs import Graphs
 from vlops.serving.runtime import Runtime
 from vlops.tasks import TASKS, retrieval
 
@@ -30,25 +31,25 @@ def compare(folder: Path, precision: str, photos: int = 200) -> None:
     records = task.select(api.open_dataset(project, "flickr8k").records("test"))
     chosen = sorted({one.images[0] for one in records})[:photos]
     records = [one for one in records if one.images[0] in chosen]
-    runtime = Runtime(project.store.fetch(newest_versions(project, "flickr")[precision].bundle_key))
+    paths = paths_of(project, newest_versions(project, "flickr")[precision])
+    runtime = Runtime(paths[1])
     graphs, encode = for_task(runtime, task.name, ImageStore(project))
     runtime.replay_golden()  # So that neither side pays for the graphs' first run.
-    started = time.perf_counter()
-    images = dict(zip(chosen, encode(chosen), strict=True))
-    encoding = time.perf_counter() - started
+    encoding, _, images = timed(lambda: dict(zip(chosen, encode(chosen), strict=True)))
 
-    def evaluate(shortlist: int) -> tuple[float, float, dict[str, float]]:
-        started = time.perf_counter()
+    def recalls(graphs: Graphs, shortlist: int = retrieval.SHORTLIST) -> dict[str, float]:
         with patch.object(retrieval, "SHORTLIST", shortlist):
             scores = list(task.score(graphs, records, lambda some: [images[one] for one in some]))
-        recalls = {
+        return {
             metric: 100 * fmean(score.value for score in scores if score.metric == metric)
             for metric in task.headline_metrics
         }
-        return encoding + time.perf_counter() - started, peak_gib(), recalls
 
-    seconds, gib, ours = evaluate(retrieval.SHORTLIST)
-    all_seconds, all_gib, theirs = evaluate(len(records))
+    seconds, gib, ours = timed(lambda: recalls(graphs))
+    all_seconds, all_gib, theirs = timed(lambda: recalls(graphs, len(records)))
+    seconds, all_seconds = encoding + seconds, encoding + all_seconds
+    eager, encode = for_task(eager_runtime(*paths), task.name, ImageStore(project))
+    work = len(chosen) * operations(lambda: encode(chosen[:1])) + operations(lambda: recalls(eager))
     title = f"Re-ranking, {len(chosen)} photos, {precision}"
     record(
         f"{title}: time",
@@ -59,6 +60,7 @@ def compare(folder: Path, precision: str, photos: int = 200) -> None:
         target="5x",
         ours_gib=gib,
         peer_gib=all_gib,
+        matmul_share=share_of_limit(work, seconds),
         command=COMMAND,
     )
     for metric, value in ours.items():

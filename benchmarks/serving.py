@@ -24,10 +24,12 @@ import psutil
 import serving_peer
 import tritonclient.grpc
 import tritonclient.http
-from building import newest_versions
+from building import newest_versions, paths_of
 from measuring import (
     DEVICE,
     WHERE,
+    Measured,
+    apart,
     operations,
     peak_gib,
     share_of_limit,
@@ -169,13 +171,17 @@ def through_triton(server, versions, gates, requests, title: str, work: float) -
             )
 
 
-def from_python(runtimes, requests: list[Request], title: str) -> None:
-    rates = []
-    for runtime in runtimes:
-        runtime.graphs.open_all()
-        runtime.answer(requests[-2:])
-        rates.append(CLIENTS / timed(partial(runtime.answer, requests[:CLIENTS])).seconds)
-    report(f"Predicting {title}{WHERE}", *rates)
+def one_batch(is_peer: bool, paths: list[str], requests: list[Request]) -> Measured:
+    runtime = serving_peer.eager_runtime(*paths) if is_peer else Runtime(Path(paths[1]))
+    runtime.graphs.open_all()
+    runtime.answer(requests[-2:])
+    return timed(partial(runtime.answer, requests[:CLIENTS]))
+
+
+def from_python(paths: list[str], requests: list[Request], title: str) -> None:
+    ours, peer = (apart(one_batch, is_peer, paths, requests) for is_peer in (False, True))
+    rates = CLIENTS / ours.seconds, CLIENTS / peer.seconds
+    report(f"Predicting {title}{WHERE}", *rates, ours_gib=ours.gib, peer_gib=peer.gib)
 
 
 def as_commands(version, paths: list[str], request: Request, title: str) -> None:
@@ -199,10 +205,9 @@ def time_model(project: api.Project, photos: list[bytes]) -> None:
     versions = newest_versions(project, list_versions(Ledger.of(project))[0].model)
     full, gates = versions["float32"], {}
     assert {one.checkpoint for one in versions.values()} == {full.checkpoint}
-    stored = map(project.store.fetch, (full.bundle_key, full.checkpoint_key))
-    paths = list(map(str, (project.root, *stored)))
+    paths = list(map(str, paths_of(project, full)))
     recipe = full.provenance["register"]["plan"]["settings"]["recipe"]
-    runtimes = Runtime(Path(paths[1])), serving_peer.eager_runtime(*paths)
+    eager = serving_peer.eager_runtime(*paths)
     with api.running_triton(project, free_ports=True) as server:
         for precision, version in sorted(versions.items()):
             if version is not full:
@@ -211,10 +216,10 @@ def time_model(project: api.Project, photos: list[bytes]) -> None:
             hold(project, version.ref, "local", precision)
         for peer in {PEERS[precision] for precision in versions}:
             start_peer(server, paths, peer)
-        for task in runtimes[0].manifest.tasks:
+        for task in eager.manifest.tasks:
             requests, title = requests_for(project, full, task, photos), f"{task}, {recipe}"
-            from_python(runtimes, requests, title)
-            work = operations(partial(runtimes[1].answer, requests[-4:])) / 4
+            from_python(paths, requests, title)
+            work = operations(partial(eager.answer, requests[-4:])) / 4
             through_triton(server, versions, gates, requests, title, work)
             as_commands(full, paths, requests[0], title)
 

@@ -57,15 +57,16 @@ def test_padding_and_batch_mates_change_no_prediction(recipe, settings, root):
 
 
 @torch.no_grad()
-def test_an_exported_graph_keeps_the_padding_and_still_agrees(root, monkeypatch):
+def test_dropping_the_padding_changes_no_real_state(root, monkeypatch):
     graph = ImageGraph(tiny_model("oscar", root, **DETECTED), ["matching"], root).eval()
     pixels = torch.from_numpy(Pixels(64).read(IMAGES))
-    packed = graph(pixels)
+    states, embeddings, _, real = graph(pixels)
     monkeypatch.setattr(
         Packing, "__init__", lambda self, mask: vars(self).update(mask=mask, _real=None)
     )
-    assert not packed[-1].all()
-    torch.testing.assert_close(graph(pixels), packed)
+    padded = graph(pixels)
+    assert not real.all()
+    torch.testing.assert_close((padded[0][real], padded[1]), (states[real], embeddings))
 
 
 @torch.no_grad()

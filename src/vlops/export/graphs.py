@@ -70,7 +70,7 @@ class ImageGraph(Graph):
         embeddings = network.embed_images(images) if self.embeds else images.states[:, 0]
         if "concepts" in self.model.heads:
             embeddings = self.model.heads.concepts(sight.features)
-        outputs = _zeroed(images), embeddings, boxes_of_tokens(sight.boxes, images), images.real
+        outputs = images.states, embeddings, boxes_of_tokens(sight.boxes, images), images.real
         return outputs[: len(self.outputs)]
 
     def sample(self, rows: int, length: int) -> tuple[Tensor, ...]:
@@ -92,7 +92,7 @@ class TextGraph(Graph):
         (ids, mask), network = tensors[:2], self.network_for(tensors[2:])
         texts = network.encode_texts((self.frozen or network.read)(ids, mask), mask)
         embeddings = network.embed_texts(texts) if self.embeds else texts.states[:, 0]
-        return _zeroed(texts), embeddings
+        return texts.states, embeddings
 
     def sample(self, rows: int, length: int) -> tuple[Tensor, ...]:
         ids = torch.randint(self.model.tokenizer.get_vocab_size(), (rows, length))
@@ -181,11 +181,6 @@ class QueryGraph(Graph):
             "mask": ragged_mask(rows, length),
         }
         return tuple(tensors[name] for name in self.inputs)
-
-
-def _zeroed(stream: Stream) -> Tensor:
-    """A graph computes states for the padding too, which the model does not."""
-    return stream.states if stream.mask is None else stream.states * stream.mask[..., None]
 
 
 def ragged_mask(rows: int, length: int) -> Tensor:

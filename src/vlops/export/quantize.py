@@ -17,6 +17,7 @@ from onnxscript.optimizer import optimize
 from onnxscript.rewriter import pattern, rewrite
 
 from vlops.core.errors import RefusedError
+from vlops.export.writing import softmax
 from vlops.serving.sessions import open_graph
 
 # This catches a graph that rounding has ruined. Whether it is good enough is for the gate to say.
@@ -33,7 +34,7 @@ def quantize_image_graph(path: Path, pixels: NDArray[np.uint8]) -> None:
     model = onnx.load(path)
     make_input_shape_fixed(model.graph, "pixels", list(inputs["pixels"].shape))
     model = optimize(model, input_size_limit=LARGEST_CONSTANT, output_size_limit=LARGEST_CONSTANT)
-    model = optimize(rewrite(model, [pattern.RewriteRule(_masked, _unmasked, _masks_nothing)]))
+    model = optimize(rewrite(model, [pattern.RewriteRule(_masked, softmax, _masks_nothing)]))
     del model.graph.value_info[:]
     logging.disable(logging.WARNING)  # It advises a preparation that has just been done.
     try:
@@ -52,12 +53,8 @@ def quantize_image_graph(path: Path, pixels: NDArray[np.uint8]) -> None:
 
 
 def _masked(op: Any, scores: Any, mask: Any) -> Any:
-    return op.Softmax(op.Add(scores, mask), axis=-1)
+    return softmax(op, op.Add(scores, mask))
 
 
 def _masks_nothing(_: Any, scores: Any, mask: Any) -> bool:
     return mask.const_value is not None and not mask.const_value.numpy().any()
-
-
-def _unmasked(op: Any, scores: Any, mask: Any) -> Any:
-    return op.Softmax(scores, axis=-1)

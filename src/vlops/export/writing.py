@@ -48,7 +48,7 @@ def write_graph(graph: Graph, path: Path) -> None:
     assert program is not None
     if graph.kind == "image":
         # An image always has its first token, so attention never finds a row that is masked whole.
-        rewrite(program.model, [pattern.RewriteRule(_guarded_softmax, _softmax)])
+        rewrite(program.model, [pattern.RewriteRule(_guarded_softmax, softmax)])
     proto = program.model_proto
     proto.ir_version = IR_VERSION
     # The exporter's notes hold source paths, which would leak and would change the digest.
@@ -88,9 +88,9 @@ def _fault(graph: Graph, session: Any, inputs: Sequence[Tensor]) -> str | None:
 
 
 def _guarded_softmax(op: Any, scores: Any) -> Any:
-    weights = _softmax(op, scores)
+    weights = softmax(op, scores)
     return op.Where(op.IsNaN(weights), pattern.ANY_VALUE, weights)
 
 
-def _softmax(op: Any, scores: Any) -> Any:
+def softmax(op: Any, scores: Any, **_: Any) -> Any:
     return op.Softmax(scores, axis=-1)

@@ -79,9 +79,7 @@ class Packing:
 
     def __init__(self, mask: Tensor | None) -> None:
         self.mask = mask
-        # A graph's shapes cannot depend on its data, so an exported model keeps the padding.
-        keeps_padding = mask is None or torch.compiler.is_exporting()
-        self._real = None if mask is None or keeps_padding else mask.flatten().nonzero()[:, 0]
+        self._real = None if mask is None else mask.flatten().nonzero()[:, 0]
 
     def pack(self, padded: Tensor) -> Tensor:
         return padded if self._real is None else padded.flatten(0, 1).index_select(0, self._real)
@@ -114,14 +112,14 @@ class Attention(nn.Module):
             key, value = packing.unpack(self.key(placed)), packing.unpack(self.value(states))
             mask = None if causal else packing.mask
         else:
-            # Projected before it is repeated: once per image, not once per pair.
             source, mask = memory.stream.states, memory.stream.mask
             placed = source if memory.positions is None else source + memory.positions
-            keys, values = Stream(self.key(placed), mask), Stream(self.value(source))
-            if memory.index is not None:
-                keys, values = keys.select(memory.index), values.select(memory.index)
-            key, value, mask = keys.states, values.states, keys.mask
+            key, value = self.key(placed), self.value(source)
         query, key, value = map(self.by_head, (query, key, value))
+        if memory is not None and memory.index is not None:
+            # Repeated last, so that all the above is done once per image, not once per pair.
+            keys = Stream(key, mask).select(memory.index)
+            key, value, mask = keys.states, value.index_select(0, memory.index), keys.mask
         visible = None if mask is None else mask[:, None, None, :]
         attend = partial(F.scaled_dot_product_attention, attn_mask=visible, is_causal=causal)
         if query.is_cpu and query.dtype == torch.bfloat16:
