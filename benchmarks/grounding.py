@@ -30,7 +30,7 @@ type Photo = tuple[bytes, list[list[str]]]
 
 
 def ours(bundle: Path, photos: list[Photo]) -> Measured:
-    return in_turn(partial(ground, Runtime(bundle)), photos)
+    return in_turn(partial(ground, Runtime(bundle, "cpu")), photos)
 
 
 def ground(runtime: Runtime, photo: bytes, sentences: list[list[str]]) -> None:

@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from vlops.orchestration.local import keep_freed_memory
 from vlops.training.device import best_device, uses_bf16
 
-DEVICE = best_device()
+DEVICE, CPU = best_device(), torch.device("cpu")
 ON_GPU = DEVICE.type == "cuda"
 SIZE = "base" if ON_GPU else "small"
 # Ends a result's name, so that each kind of machine keeps its own.
@@ -68,17 +68,19 @@ def operations(work: Callable[[], Any]) -> int:
 
 
 @cache
-def matmul_rate(dtype: torch.dtype) -> float:
+def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
     """Operations a second in a large product. On AMD's CPUs oneDNN can be twice torch's default."""
-    side = 8192 if ON_GPU else 2048
-    square = torch.randn(side, side, device=DEVICE, dtype=dtype)
-    inputs = [square] if ON_GPU else [square, square.to_mkldnn()]
+    side = 2048 if device == CPU else 8192
+    square = torch.randn(side, side, device=device, dtype=dtype)
+    inputs = [square, square.to_mkldnn()] if device == CPU else [square]
     product = partial(torch.nn.functional.linear, weight=square)
     return 2 * side**3 / min(timed(partial(product, one)).seconds for one in inputs * 6)
 
 
-def share_of_limit(work: float, seconds: float, bf16: bool = False) -> float:
-    return work / seconds / matmul_rate(torch.bfloat16 if bf16 else torch.float32)
+def share_of_limit(
+    work: float, seconds: float, device: torch.device = DEVICE, bf16: bool = False
+) -> float:
+    return work / seconds / matmul_rate(device, torch.bfloat16 if bf16 else torch.float32)
 
 
 def compare(
@@ -97,6 +99,7 @@ def compare(
 
     They ran on training's device and at its precision, or else on the CPU in float32.
     """
+    device, bf16 = (DEVICE, uses_bf16(DEVICE)) if as_trained else (CPU, False)
     record(
         name + WHERE * as_trained,
         ours=count / ours.seconds,
@@ -107,5 +110,5 @@ def compare(
         command=command,
         ours_gib=ours.gib,
         peer_gib=peer.gib,
-        matmul_share=share_of_limit(work, ours.seconds, as_trained and uses_bf16(DEVICE)),
+        matmul_share=share_of_limit(work, ours.seconds, device, bf16),
     )

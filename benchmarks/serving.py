@@ -149,7 +149,7 @@ def through_triton(server, versions, gates, requests, title: str, work: float) -
     assert _close(asker(server, "grpc", versions["float32"])(requests[0]), theirs, 0.01)
 
     def measure(ask, clients: int, count: int) -> tuple[float, float]:
-        send(ask, requests[-2:], clients)
+        send(ask, requests[-max(2, clients) :], clients)
         return send(ask, requests[:count], clients)
 
     for way, protocol, *load in LOADS:
@@ -174,7 +174,7 @@ def through_triton(server, versions, gates, requests, title: str, work: float) -
 def one_batch(is_peer: bool, paths: list[str], requests: list[Request]) -> Measured:
     runtime = serving_peer.eager_runtime(*paths) if is_peer else Runtime(Path(paths[1]))
     runtime.graphs.open_all()
-    runtime.answer(requests[-2:])
+    runtime.answer(requests[-CLIENTS:])
     return timed(partial(runtime.answer, requests[:CLIENTS]))
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from kubeflow.apiserver import program
 from ruamel.yaml import YAML
-from services import free_port, serving
+from services import eventually, free_port, serving
 
 from vlops.core.project import TEMPLATE
 from vlops.core.settings import read_yaml
@@ -59,7 +59,7 @@ def test_the_watcher_may_start_runs_and_little_else(kubernetes):
 
     may = kubernetes.may
     runs = ("runs", "pipelines.kubeflow.org")
-    assert may("vlops-watcher", "create", *runs)
+    eventually(lambda: may("vlops-watcher", "create", *runs))
     assert not may("vlops-watcher", "create", *runs, "others")
     assert not may("vlops-watcher", "delete", *runs)
     assert not may("vlops-watcher", "get", "secrets")

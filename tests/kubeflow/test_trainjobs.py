@@ -13,7 +13,7 @@ from unittest.mock import Mock
 import pytest
 from kubernetes.config import incluster_config
 from ruamel.yaml import YAML
-from services import free_port
+from services import eventually, free_port
 
 from vlops.core.errors import RefusedError, UsageError, VlopsError
 from vlops.core.project import TEMPLATE
@@ -33,6 +33,7 @@ def trainer(kubernetes):
     kubernetes.define(f"{GROUP}_trainjobs", f"{GROUP}_trainingruntimes")
     done = kubernetes.kubectl("apply --validate=strict --warnings-as-errors -f -", MANIFESTS)
     assert done.returncode == 0, done.stderr
+    eventually(lambda: kubernetes.may("default-editor", "create", "trainjobs", GROUP))
     return kubernetes
 
 

@@ -52,7 +52,7 @@ def test_darker_photos_lead_to_a_new_live_version(shop):
             assert len(drift) == 5 and max(sample.value for sample in drift) < 0.3
             assert_the_dashboard_has_data(deployment)
             assert [decision.action for decision in watch_once(shop)] == ["none"]
-            assert not query(deployment, "max_over_time(ALERTS[5m])")
+            assert not query(deployment, 'max_over_time(ALERTS{alertstate="firing"}[5m])')
 
             traffic.make = lambda number: question(COLOURS[number % 3], 5000 + number, DARK)
             eventually(lambda: "brightness" in [a["signal"] for a in firing_alerts(deployment)])

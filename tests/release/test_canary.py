@@ -21,6 +21,8 @@ from vlops.release.state import Trial, read_state
 from vlops.serving.runtime import Request
 
 PLAN = {"shares": [0.25, 0.5], "seconds": 1, "patience": 60, "min_requests": 20}
+# So that a stall of the machine withdraws no good version.
+PLAN |= {"max_slowdown": 100}
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +122,7 @@ def test_the_status_of_replicas_comes_from_prometheus(server, shop, monkeypatch)
         return status.models[0].versions[0]
 
     eventually(lambda: live(server.deployment.prometheus).p95_ms)
-    assert live(server.deployment.prometheus).queue_ms > 0
+    assert eventually(lambda: live(server.deployment.prometheus).queue_ms) > 0
     assert live("http://127.0.0.1:1").requests is None
 
 

@@ -80,7 +80,7 @@ def monitored_triton(project):
     settings, rules = (project.root / f"infra/prometheus/{n}.yml" for n in ("prometheus", "rules"))
     settings.write_text(settings.read_text().replace("5s", "250ms"))
     rules.write_text(
-        re.sub(r"for: \d+m", "for: 1s", re.sub(r"\[\d+m]", "[12s]", rules.read_text()))
+        re.sub(r"for: \d+m", "for: 1s", re.sub(r"\[\d+m]", "[20s]", rules.read_text()))
     )
     with running_triton(project, free_ports=True, monitored=True) as server:
         yield server
