@@ -16,8 +16,10 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import cycle, islice
+from itertools import batched, cycle, islice
 from pathlib import Path
+from statistics import median_low
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -171,15 +173,16 @@ def through_triton(server, versions, gates, requests, title: str, work: float) -
             )
 
 
-def one_batch(is_peer: bool, paths: list[str], requests: list[Request]) -> Measured:
+def median_batch(is_peer: bool, paths: list[str], requests: list[Request]) -> Measured:
     runtime = serving_peer.eager_runtime(*paths) if is_peer else Runtime(Path(paths[1]))
     runtime.graphs.open_all()
     runtime.answer(requests[-CLIENTS:])
-    return timed(partial(runtime.answer, requests[:CLIENTS]))
+    batches = (timed(partial(runtime.answer, some)) for some in batched(requests, CLIENTS))
+    return median_low(batches)
 
 
 def from_python(paths: list[str], requests: list[Request], title: str) -> None:
-    ours, peer = (apart(one_batch, is_peer, paths, requests) for is_peer in (False, True))
+    ours, peer = (apart(median_batch, is_peer, paths, requests) for is_peer in (False, True))
     rates = CLIENTS / ours.seconds, CLIENTS / peer.seconds
     report(f"Predicting {title}{WHERE}", *rates, ours_gib=ours.gib, peer_gib=peer.gib)
 
@@ -211,7 +214,9 @@ def time_model(project: api.Project, photos: list[bytes]) -> None:
     with api.running_triton(project, free_ports=True) as server:
         for precision, version in sorted(versions.items()):
             if version is not full:
-                gates[precision] = api.run_gate(project, version.ref).outcome
+                # Against float32 alone, and not the versions of earlier runs too.
+                with patch("vlops.release.gate._rivals", return_value=[full.ref]):
+                    gates[precision] = api.run_gate(project, version.ref).outcome
             api.promote(project, version.ref, waiver="a benchmark")
             hold(project, version.ref, "local", precision)
         for peer in {PEERS[precision] for precision in versions}:
